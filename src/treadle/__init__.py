@@ -1,0 +1,1 @@
+"""Treadle: typed, durable background jobs and workflows."""

@@ -1,0 +1,350 @@
+"""What goes into a store and what comes out.
+
+These are named tuples so that a batch of them crosses to a server as compact JSON arrays.
+A `Document` is JSON text that a store keeps and returns but never parses.
+"""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from treadle.model.states import Kind, Phase
+from treadle.model.time import Micros
+
+Document: TypeAlias = str
+
+
+class Gate(NamedTuple):
+    """A limit that a job must pass to start an attempt. It passes all its gates or none."""
+
+    key: str
+    size: int
+    """The number of slots, or for a throttle the tokens that its bucket holds."""
+    interval: Micros = 0
+    """For a throttle, the time that one token takes to come back. Zero for slots."""
+
+
+class Uniqueness(StrEnum):
+    IDEMPOTENT = "idempotent"
+    """Held while unfinished, and for `window` after success or failure."""
+    LEADING = "leading"
+    """Held for `window` after the job was enqueued."""
+    TRAILING = "trailing"
+    """Held until the job starts or ends. A repeat replaces its payload, options and gates, and
+    makes it due when the repeat would have been, but no later than `window` (unless that is
+    zero) after it was first enqueued."""
+
+
+class Unique(NamedTuple):
+    key: str
+    mode: Uniqueness
+    window: Micros
+
+
+class NewJob(NamedTuple):
+    id: str
+    name: str
+    queue: str
+    priority: int
+    payload: Document
+    options: Document | None = None
+    kind: Kind = Kind.JOB
+    delay: Micros = 0
+    at: Micros | None = None
+    """When it is due, in place of `delay`. Kept exactly, even if past."""
+    expires_in: Micros | None = None
+    """Counted from when it is due, in the `run` or `resume` phase, until it first starts."""
+    gates: Sequence[Gate] = ()
+    unique: Unique | None = None
+
+
+class NewStep(NamedTuple):
+    """A child of a run. Its id is `child_id(brood, position)`, and it has no unique key."""
+
+    job: NewJob
+    step: str
+    phase: Phase = Phase.RUN
+    upstreams: Sequence[int] = ()
+    """The distinct positions of the earlier siblings that it waits for."""
+    optional: bool = False
+    ends_run: bool = False
+
+
+class Expansion(NamedTuple):
+    brood: str
+    plan: Document
+    steps: Sequence[NewStep]
+
+
+class Receipt(NamedTuple):
+    id: str
+    created: bool
+
+
+class Scope(NamedTuple):
+    """The jobs that a worker takes."""
+
+    names: frozenset[str]
+    queues: frozenset[str] | None = None
+    root: str | None = None
+    """Only this job and its descendants."""
+
+
+class Claim(NamedTuple):
+    id: str
+    token: int
+    """Rises with every claim of the job. A write with any other token changes nothing."""
+    name: str
+    kind: str
+    phase: str
+    queue: str
+    priority: int
+    attempt: int
+    crashes: int
+    run_at: Micros
+    payload: Document
+    options: Document | None
+    tries: Document | None
+    logs: Document | None
+    parent: str | None
+    root: str | None
+    plan: Document | None
+    """Given only in the `gather` phase."""
+    closing: bool
+    timed_out: bool
+
+
+class Verdict(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    RETRY = "retry"
+    """Run again after `delay`, in the `run` phase. Sets `error` and `tries`."""
+    SNOOZED = "snoozed"
+    """Run again after `delay`, and give the attempt back."""
+    RELEASED = "released"
+    """Hand the claim back as it was, and give the attempt back."""
+    CRASHED = "crashed"
+    """As `released`, but counted towards `MAX_CRASHES`."""
+    PREPARED = "prepared"
+    """Enter the `run` phase after `delay`, with this `payload` and these `gates`."""
+    EXPANDED = "expanded"
+    """Replace any children with `expansion`, wait for them, and then gather."""
+    RESUMED = "resumed"
+    """Redrive the children that do not pass, wait for them, and then gather."""
+
+
+class Outcome(NamedTuple):
+    id: str
+    token: int
+    verdict: Verdict
+    result: Document | None = None
+    error: Document | None = None
+    delay: Micros = 0
+    tries: Document | None = None
+    payload: Document | None = None
+    gates: Sequence[Gate] = ()
+    expansion: Expansion | None = None
+    timeout: Micros | None = None
+    """With `expanded` and `resumed`: the run's deadline, counted from the attempt's start."""
+
+
+class Note(NamedTuple):
+    """What a running job has to tell. `None` leaves a value as it is."""
+
+    id: str
+    token: int
+    progress: Document | None
+    logs: Document | None
+    events: Sequence[tuple[str, Document]] = ()
+    """The `what` and `data` of facts to record about the job."""
+
+
+class Fact(NamedTuple):
+    """An event as a store records it."""
+
+    what: str
+    """`enqueued`, `started`, `retrying`, `snoozed`, `released`, `limited`, a finished state, or
+    whatever a note or a schedule change gave."""
+    kind: str | None
+    job_id: str | None
+    name: str
+    attempt: int
+    root: str | None
+    reason: str | None = None
+    """A `Reason`, or for `limited` the key of the shut gate."""
+    data: Document | None = None
+    """For `retrying` and `failed`, the outcome's error."""
+
+
+class LoggedFact(NamedTuple):
+    cursor: str
+    """Reading from here gives what follows this fact."""
+    time: Micros
+    fact: Fact
+
+
+class Exchanged(NamedTuple):
+    claims: Sequence[Claim]
+    revoked: Sequence[tuple[str, int]]
+    """Those of the held claims whose code must stop."""
+    facts: Sequence[Fact]
+    wake_in: Micros | None
+    """The time until the next job, deadline or throttle is due; zero if there is more to do now."""
+
+
+class Answer(StrEnum):
+    DONE = "done"
+    MISSING = "missing"
+    WRONG_STATE = "wrong state"
+    IS_STEP = "is a step"
+    KEY_TAKEN = "key taken"
+
+
+class Changed(NamedTuple):
+    answer: Answer
+    facts: Sequence[Fact] = ()
+
+
+class PastAttempt(NamedTuple):
+    attempt: int
+    worker: str | None
+    started_at: Micros
+    finished_at: Micros
+    ending: str
+    """`retry`, `snoozed`, `released`, `crashed`, or the state that a redrive found."""
+    error: Document | None
+
+
+class Record(NamedTuple):
+    """All that a store knows of a job."""
+
+    id: str
+    name: str
+    kind: str
+    queue: str
+    priority: int
+    state: str
+    phase: str
+    reason: str | None
+    attempts: int
+    crashes: int
+    worker: str | None
+    """The last worker to claim it."""
+    claimed: bool
+    """True also for a cancelled job whose code has not stopped yet."""
+    enqueued_at: Micros
+    run_at: Micros
+    started_at: Micros | None
+    """Of the present or final attempt; `None` once that attempt has moved to `history`."""
+    finished_at: Micros | None
+    parent: str | None
+    root: str | None
+    """The top-level run that it belongs to; `None` for a top-level job."""
+    step: str | None
+    optional: bool
+    ends_run: bool
+    brood: str | None
+    size: int
+    """How many children it has."""
+    pending: int
+    """How many of those have not come to rest."""
+    upstreams: Sequence[int]
+    gates: Sequence[Gate]
+    history: Sequence[PastAttempt]
+    payload: Document
+    options: Document | None
+    plan: Document | None
+    result: Document | None
+    error: Document | None
+    progress: Document | None
+    logs: Document | None
+
+
+class Ending(NamedTuple):
+    """The part of a record that those who wait for a job need."""
+
+    id: str
+    name: str
+    kind: str
+    state: str
+    reason: str | None
+    step: str | None
+    optional: bool
+    ends_run: bool
+    finished_at: Micros | None
+    result: Document | None
+    error: Document | None
+
+
+class Query(NamedTuple):
+    states: Sequence[str] | None = None
+    name: str | None = None
+    queue: str | None = None
+    top_level: bool = False
+    oldest_first: bool = False
+    limit: int = 100
+    cursor: str | None = None
+
+
+class Listing(NamedTuple):
+    records: Sequence[Record]
+    cursor: str | None
+    """`None` on the last page."""
+
+
+class Count(NamedTuple):
+    queue: str
+    name: str
+    state: str
+    jobs: int
+
+
+class Activity(NamedTuple):
+    """How many jobs reached a finished state in the minute that starts at `minute`."""
+
+    minute: Micros
+    state: str
+    jobs: int
+
+
+class QueueRecord(NamedTuple):
+    name: str
+    paused: bool
+    concurrency: int | None
+
+
+class GateRecord(NamedTuple):
+    key: str
+    size: int
+    holders: Sequence[str]
+    """For slots, the id of the job that holds each."""
+    opens_at: Micros | None
+    """For a throttle with no token, when the next one comes."""
+
+
+class WorkerRecord(NamedTuple):
+    id: str
+    info: Document
+    seen_at: Micros
+    expires_at: Micros
+
+
+class ScheduleRecord(NamedTuple):
+    name: str
+    revision: str
+    body: Document
+    due_at: Micros | None
+
+
+class ScheduleChange(NamedTuple):
+    name: str
+    expected: str | None
+    """The revision that must be stored for the change to be made; `None` for no schedule."""
+    revision: str
+    """A new id."""
+    body: Document | None
+    """`None` removes the schedule."""
+    due_at: Micros | None = None
+    jobs: Sequence[NewJob] = ()
+    facts: Sequence[Fact] = ()

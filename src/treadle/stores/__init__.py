@@ -1,0 +1,69 @@
+"""The stores, and the only code that knows which one is in use."""
+
+import re
+from pathlib import Path
+
+from treadle.model.errors import UsageError
+from treadle.model.extras import require
+from treadle.stores.contract import Clock, Store
+from treadle.stores.support import without_password
+
+__all__ = ["Clock", "Store", "open_store"]
+
+_FORMS = (
+    "sqlite:///relative.db, sqlite:////absolute.db, memory://, postgresql://host/database "
+    "or redis://host"
+)
+_CLIENTS = {"psycopg_pool": "postgresql", "redis": "redis"}
+
+
+def open_store(
+    source: object, namespace: str = "treadle", *, create: bool = True, clock: Clock | None = None
+) -> Store:
+    """The store for a URL, a psycopg pool or a Redis client. Does no I/O.
+
+    Without `create`, using a store that does not exist yet raises `StoreUnavailable`.
+    """
+    namespace = _checked_namespace(namespace)
+    if isinstance(source, str):
+        scheme, separator, rest = source.strip().partition("://")
+        scheme = scheme.lower() if separator else ""
+        source = f"{scheme}://{rest}" if separator else source
+    else:
+        packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
+        scheme, rest = next((_CLIENTS[name] for name in packages if name in _CLIENTS), ""), ""
+
+    if scheme in ("sqlite", "memory"):
+        from treadle.stores.sqlite import SqliteStore
+
+        return SqliteStore(_sqlite_path(scheme, rest), namespace, create=create, clock=clock)
+    if scheme in ("postgresql", "postgres"):
+        require("postgres", "A PostgreSQL store", "psycopg", "psycopg_pool")
+        from treadle.stores.postgres import PostgresStore
+
+        return PostgresStore(source, namespace, create=create, clock=clock)
+    if scheme in ("redis", "rediss"):
+        require("redis", "A Redis store", "redis")
+        from treadle.stores.redis import RedisStore
+
+        return RedisStore(source, namespace, create=create, clock=clock)
+
+    shown = repr(without_password(source)) if isinstance(source, str) else type(source).__name__
+    raise UsageError(f"{shown} is not a store URL, a psycopg pool or a Redis client; use {_FORMS}")
+
+
+def _sqlite_path(scheme: str, rest: str) -> Path | None:
+    if (scheme, rest) in (("memory", ""), ("sqlite", "/:memory:")):
+        return None
+    if scheme == "memory" or not rest.startswith("/") or rest.endswith("/") or "?" in rest:
+        raise UsageError(f"'{scheme}://{rest}' is not a store URL; use {_FORMS}")
+    return Path(rest[1:]).expanduser().absolute()
+
+
+def _checked_namespace(namespace: str) -> str:
+    cleaned = namespace.strip().lower() if isinstance(namespace, str) else ""
+    if not re.fullmatch(r"[a-z0-9_-]{1,48}", cleaned):
+        raise UsageError(
+            f"namespace={namespace!r} is not allowed; use up to 48 letters, digits, '_' and '-'"
+        )
+    return cleaned

@@ -1,0 +1,276 @@
+"""What every store does. `tests/stores` holds each of them to it.
+
+Every operation is synchronous, atomic, callable from any thread and after a fork, and safe to
+repeat after a lost reply. One that cannot be done raises `StoreUnavailable` within ten seconds.
+Time is the store's own, unless it was given a clock.
+
+A job moves by these rules, whatever ended its claim:
+
+- It is *quiet* when nobody holds a claim on it and none of its children is pending. Only a quiet
+  job moves on; until then it is `waiting`, or keeps the finished state that it was given. So a
+  cancelled job is `cancelled` at once, but keeps its slots and cannot run again until its worker
+  has reported, and that report is discarded.
+- A quiet job gives up its slots, unless it is about to gather: a run's attempt lasts from its
+  layout to its end.
+- A quiet, unfinished job is `waiting` while an upstream has not passed, `scheduled` (or `retrying`,
+  if it has started before) until it is due, and then `queued`.
+- A quiet, finished job *comes to rest*. If it `passes`, its dependents stop waiting for it;
+  otherwise they are cancelled. Its parent stops waiting for it.
+- When a step with `ends_run` succeeds, everything unfinished below its parent is skipped, except
+  jobs that are claimed or have yet to gather. Those are marked `closing`: they may still finish,
+  but are skipped if they ask for anything else, short of gathering again after a release or crash.
+- A run that passes its deadline has its descendants cancelled, and is queued to gather at once,
+  `timed_out`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from treadle.model.errors import UsageError
+from treadle.model.records import (
+    Activity,
+    Changed,
+    Count,
+    Document,
+    Ending,
+    Exchanged,
+    Fact,
+    Gate,
+    GateRecord,
+    Listing,
+    LoggedFact,
+    NewJob,
+    Note,
+    Outcome,
+    Query,
+    QueueRecord,
+    Receipt,
+    Record,
+    ScheduleChange,
+    ScheduleRecord,
+    Scope,
+    WorkerRecord,
+)
+from treadle.model.time import DAY, HOUR, Micros
+
+Clock: TypeAlias = Callable[[], Micros]
+
+EVENTS_KEPT = HOUR
+ACTIVITY_KEPT = DAY
+CLAIM_BYTES = 32 * 2**20
+"""An exchange stops claiming once its payloads pass this size."""
+MOST_AHEAD = 10_000
+
+
+class Store(ABC):
+    """Making one does no I/O. Its first operation creates or migrates the schema."""
+
+    location: str
+    """Where the store is, fit to show: an absolute path, or a URL without its password."""
+
+    # Producers
+
+    @abstractmethod
+    def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
+        """Insert all the jobs or none, in order.
+
+        A job whose unique key is held gets the holder's id. A job whose own id is already stored
+        is a repeat, and gets the receipt that it got before.
+        """
+
+    def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
+        """Enqueue in the caller's transaction. For an async connection, return an awaitable."""
+        raise UsageError(
+            f"connection= needs a PostgreSQL store, but this one is {self.location}; "
+            "leave it out, and enqueue after your transaction has committed"
+        )
+
+    @abstractmethod
+    def cancel(self, job_id: str, request: str) -> Changed:
+        """Cancel an unfinished job and its descendants. `request` is an id that spots a repeat."""
+
+    @abstractmethod
+    def redrive(self, job_id: str, request: str, *, restart: bool) -> Changed:
+        """Make a failed, expired or cancelled top-level job due now, with its counts reset.
+
+        Its final attempt moves to its history. If it ended in the `gather` or `resume` phase it
+        enters `resume`, or `run` with `restart`. It takes its idempotency key back, unless
+        another job holds that.
+        """
+
+    @abstractmethod
+    def drain(self, name: str | None, queue: str | None, limit: int) -> list[str]:
+        """Make up to `limit` `scheduled` jobs due now, and return their ids."""
+
+    # Workers
+
+    @abstractmethod
+    def exchange(
+        self,
+        worker: str,
+        scope: Scope,
+        free: int,
+        outcomes: Sequence[Outcome] = (),
+        notes: Sequence[Note] = (),
+        held: Sequence[tuple[str, int]] | None = None,
+    ) -> Exchanged:
+        """Save the notes, settle the outcomes, `tick`, and claim up to `free` jobs.
+
+        `held`, when given, is every claim that the worker still has after these outcomes. Any
+        other claim in its name never reached it, and is released.
+
+        Only a worker that a heartbeat has registered gets claims. Higher priority goes first,
+        then earlier arrival. Among gated jobs of one priority, each set of gate keys takes a turn
+        and offers its earliest job. A paused queue gives nothing, and a queue's concurrency
+        counts every claim on it. A job past its expiry is never claimed.
+        """
+
+    @abstractmethod
+    def tick(self) -> Sequence[Fact]:
+        """Queue, expire or time out a bounded number of the jobs whose time has come."""
+
+    @abstractmethod
+    def heartbeat(self, worker: str, info: Document, lease: Micros) -> Micros:
+        """Register the worker or renew its lease, and return the time."""
+
+    @abstractmethod
+    def retire(self, worker: str, *, crashed: bool) -> Sequence[Fact]:
+        """Forget the worker, and settle each claim that it has as crashed or as released."""
+
+    @abstractmethod
+    def rescue(self) -> Sequence[Fact]:
+        """Retire, as crashed, the workers whose leases have run out."""
+
+    @abstractmethod
+    def acquire(self, job_id: str, token: int, gate: Gate, holder: str) -> bool:
+        """Take a slot for a block of a claimed job's code, until `release` or the attempt's end.
+
+        False if the gate is full or the token is stale. No job waits behind such a gate.
+        """
+
+    @abstractmethod
+    def release(self, job_id: str, key: str, holder: str) -> None:
+        """Give back a slot from `acquire`, if it is still held."""
+
+    @abstractmethod
+    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
+        """Call `wake`, from any thread, when there may be new work. Returns what stops that.
+
+        These are hints, and may be lost: a worker also polls.
+        """
+
+    # Reading
+
+    @abstractmethod
+    def now(self) -> Micros: ...
+
+    @abstractmethod
+    def get(self, ids: Sequence[str]) -> list[Record]:
+        """The jobs that exist, in the order asked."""
+
+    @abstractmethod
+    def endings(self, ids: Sequence[str]) -> list[Ending]:
+        """As `get`, with only what tells whether and how each job ended."""
+
+    @abstractmethod
+    def find(self, query: Query) -> Listing:
+        """A page of jobs in order of arrival. A malformed cursor raises `UsageError`."""
+
+    @abstractmethod
+    def tally(self, brood: str) -> Mapping[str, int]:
+        """How many of these children are in each state that any is in."""
+
+    @abstractmethod
+    def children(self, brood: str, states: Sequence[str], limit: int) -> list[str]:
+        """The ids of the first children, by position, that are in one of these states."""
+
+    @abstractmethod
+    def ahead(self, job_id: str) -> int:
+        """How many queued, ungated jobs of its queue precede this one, up to `MOST_AHEAD`."""
+
+    @abstractmethod
+    def counts(self) -> list[Count]:
+        """Every count above zero, as of one instant, at a cost that does not grow with the jobs."""
+
+    @abstractmethod
+    def activity(self) -> list[Activity]:
+        """Oldest first."""
+
+    @abstractmethod
+    def gates(self, keys: Sequence[str] | None, limit: int) -> list[GateRecord]:
+        """The gates, of these or of all, that have a slot taken or have no token; by key."""
+
+    @abstractmethod
+    def workers(self) -> list[WorkerRecord]:
+        """The registered workers by id, with those whose leases have run out."""
+
+    @abstractmethod
+    def queues(self) -> list[QueueRecord]:
+        """The queues that have been paused, resumed or limited, by name."""
+
+    @abstractmethod
+    def events(self, after: str | None, limit: int) -> tuple[list[LoggedFact], str]:
+        """Facts committed after a cursor, and the cursor to go on from.
+
+        `None` gives no facts and the cursor of this moment. A page may run over `limit` to finish
+        a batch. Raises `CursorExpired` if facts after the cursor have been trimmed, and
+        `UsageError` if it is malformed.
+        """
+
+    # Administration
+
+    @abstractmethod
+    def pause_queue(self, name: str, paused: bool) -> None: ...
+
+    @abstractmethod
+    def limit_queue(self, name: str, concurrency: int | None) -> None: ...
+
+    @abstractmethod
+    def schedules(self, names: Sequence[str] | None) -> list[ScheduleRecord]:
+        """Those of these schedules that exist, or all; by name."""
+
+    @abstractmethod
+    def due_schedules(self, within: Micros, limit: int) -> list[ScheduleRecord]:
+        """The schedules whose `due_at` is at most `within` from now, soonest first."""
+
+    @abstractmethod
+    def change_schedules(self, changes: Sequence[ScheduleChange]) -> list[bool]:
+        """Make each change, with its jobs and facts, if it finds the revision that it expects.
+
+        A change that finds its own new revision is a repeat: true, and nothing is done.
+        """
+
+    @abstractmethod
+    def delete(self, ids: Sequence[str]) -> int:
+        """Delete those that are top-level, at rest and hold no unique key, with their descendants.
+
+        Returns how many of `ids` went.
+        """
+
+    @abstractmethod
+    def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
+        """`delete` up to `limit` jobs that reached one of these states at least `age` ago."""
+
+    @abstractmethod
+    def trim(self) -> int:
+        """Drop a bounded amount of old events, old activity and idle gates. Zero when done."""
+
+    @abstractmethod
+    def migrate(self) -> int:
+        """Bring the schema up to date now, and return its version."""
+
+    def migration_sql(self) -> str:
+        """The statements that `migrate` would run on an empty database."""
+        raise UsageError(
+            f"only PostgreSQL has SQL to print, and this store is {self.location}; leave out --sql"
+        )
+
+    @property
+    @abstractmethod
+    def native(self) -> Any:
+        """The connection, pool or client underneath."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the connections that the store opened. A later operation opens them again."""

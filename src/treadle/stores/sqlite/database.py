@@ -1,0 +1,190 @@
+"""Connections to one SQLite database: opening, migrating, locking and forking."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import apsw
+
+from treadle.model.errors import StoreUnavailable, UsageError
+from treadle.stores.sqlite.statements import PACKAGE, Session, qualified
+from treadle.stores.support import not_created, sources, too_new
+
+APPLICATION_ID = int.from_bytes(b"Trdl")
+PATIENCE = 8.0
+"""Seconds to wait for another writer."""
+_RETRY_EVERY = 0.0005
+"""SQLite's own busy timeout backs off to 100 ms, which lets a busy worker starve a producer."""
+_OUTAGES = (
+    apsw.BusyError,
+    apsw.CantOpenError,
+    apsw.CorruptError,
+    apsw.FullError,
+    apsw.IOError,
+    apsw.PermissionsError,
+    apsw.ProtocolError,
+    apsw.ReadOnlyError,
+)
+
+
+class _Line:
+    """One connection, opened on first use, and the lock that its users take."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.session: Session | None = None
+
+    def close(self) -> None:
+        with self.lock:
+            if self.session:
+                self.session.connection.close()
+                self.session = None
+
+
+class Database:
+    """A file has a connection for writes and one for reads, so that reads never wait."""
+
+    def __init__(self, path: Path | None, namespace: str, create: bool) -> None:
+        self.location = str(path or "memory://")
+        self._path = path
+        self._namespace = namespace
+        self._create = create
+        self._writer = _Line()
+        self._reader = _Line() if path else self._writer
+        with _forking:
+            _databases.add(self)
+
+    def write(self) -> AbstractContextManager[Session]:
+        return self._transaction(self._writer, "BEGIN IMMEDIATE")
+
+    def read(self) -> AbstractContextManager[Session]:
+        return self._transaction(self._reader, "BEGIN")
+
+    def close(self) -> None:
+        """A database in memory stays open: closing it would lose its jobs."""
+        if self._path:
+            self._reader.close()
+            self._writer.close()
+
+    @contextmanager
+    def _transaction(self, line: _Line, begin: str) -> Iterator[Session]:
+        deadline = time.monotonic() + PATIENCE
+        if not line.lock.acquire(timeout=PATIENCE):
+            raise StoreUnavailable(f"{self.location} has been busy for {PATIENCE:g} s; try again")
+        try:
+            line.session = line.session or self._open(deadline)
+            with _committed(line.session.connection, begin, deadline):
+                yield line.session
+        except _OUTAGES as error:
+            raise StoreUnavailable(
+                f"the SQLite store {self.location} cannot be used: {error}; check that its folder "
+                "exists, can be written and has space, and that no other program holds the file"
+            ) from error
+        except apsw.NotADBError:
+            raise self._foreign() from None
+        finally:
+            line.lock.release()
+
+    def _open(self, deadline: float) -> Session:
+        if self._path and not self._create and not self._path.exists():
+            raise not_created(self.location, self._namespace)
+        connection = apsw.Connection(str(self._path or ":memory:"))
+        try:
+            session = Session(connection, self._namespace)
+            with _committed(connection, "BEGIN", deadline):
+                version = self._version(session)
+            if version == 0 and not self._create:
+                raise not_created(self.location, self._namespace)
+            _patiently(connection, "PRAGMA journal_mode = WAL", deadline)
+            connection.execute(
+                "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
+                "PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 33554432"
+            ).fetchall()
+            migrations = [sql for _, sql in sources(PACKAGE, "migrations")]
+            if version > len(migrations):
+                raise too_new(self.location, version, len(migrations))
+            if version < len(migrations):
+                self._migrate(session, migrations, deadline)
+        except BaseException:
+            connection.close()
+            raise
+        return session
+
+    def _migrate(self, session: Session, migrations: list[str], deadline: float) -> None:
+        with _committed(session.connection, "BEGIN IMMEDIATE", deadline):
+            # Read again under the lock: another process may have been first.
+            done = self._version(session)
+            session.connection.pragma("application_id", APPLICATION_ID)
+            for version, sql in enumerate(migrations[done:], done + 1):
+                session.connection.execute(qualified(sql, self._namespace))
+                session.run("set_version", version)
+
+    def _version(self, session: Session) -> int:
+        tables = {name for (name,) in session.connection.execute("SELECT name FROM sqlite_schema")}
+        if tables and session.connection.pragma("application_id") != APPLICATION_ID:
+            raise self._foreign()
+        return int(session.value("version")) if f"{self._namespace}.meta" in tables else 0
+
+    def _foreign(self) -> UsageError:
+        return UsageError(
+            f"{self.location} is not a Treadle database, and was left as it is; "
+            "give Treadle a file of its own"
+        )
+
+
+@contextmanager
+def _committed(connection: apsw.Connection, begin: str, deadline: float) -> Iterator[None]:
+    def keep_trying(_: int) -> bool:
+        time.sleep(_RETRY_EVERY)
+        return time.monotonic() < deadline
+
+    connection.set_busy_handler(keep_trying)
+    try:
+        connection.execute(begin)
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
+def _patiently(connection: apsw.Connection, sql: str, deadline: float) -> None:
+    """Changing the journal mode upgrades a read lock, for which SQLite calls no busy handler."""
+    while True:
+        try:
+            connection.execute(sql).fetchall()
+            return
+        except apsw.BusyError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_RETRY_EVERY)
+
+
+# SQLite remembers, for the whole process, which file locks it holds. A forked child inherits that
+# memory but not the locks, so even its new connections would be unprotected. So every connection
+# is closed before a fork, and both sides open their own afterwards.
+_databases: weakref.WeakSet[Database] = weakref.WeakSet()
+_forking = threading.RLock()
+_held: list[_Line] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for database in list(_databases):
+        for line in (database._writer, database._reader):
+            line.lock.acquire()
+            _held.append(line)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _held:
+        _held.pop().lock.release()
+    _forking.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

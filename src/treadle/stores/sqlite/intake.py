@@ -1,0 +1,44 @@
+"""Enqueueing, with its unique keys."""
+
+from collections.abc import Sequence
+
+from treadle.model.records import NewJob, Receipt, Uniqueness
+from treadle.model.time import Micros
+from treadle.stores.sqlite.lifecycle import Lifecycle
+
+
+def enqueue(life: Lifecycle, jobs: Sequence[NewJob]) -> list[Receipt]:
+    ledger = life.ledger
+    stored = set(ledger.sql.json("stored_ids", [job.id for job in jobs]))
+    keys = [job.unique.key for job in jobs if job.unique]
+    holders = ledger.sql.json("key_holders", keys=keys, now=life.now) if keys else {}
+    taken: dict[str, str] = {}
+    receipts = []
+    for job in jobs:
+        if job.id in stored:
+            receipts.append(Receipt(job.id, True))
+        elif job.unique and job.unique.key in holders:
+            holder, enqueued_at = holders[job.unique.key]
+            if job.unique.mode == Uniqueness.TRAILING:
+                _replace(life, holder, job, job.unique.window and enqueued_at + job.unique.window)
+            receipts.append(Receipt(holder, False))
+        else:
+            row = ledger.insert(job)
+            life.make_due(row, row.run_at)
+            stored.add(job.id)
+            if job.unique:
+                holders[job.unique.key] = (job.id, life.now)
+                taken[job.unique.key] = job.id
+            receipts.append(Receipt(job.id, True))
+    if taken:
+        ledger.sql.run("take_keys", taken)
+    life.flush()
+    return receipts
+
+
+def _replace(life: Lifecycle, holder: str, job: NewJob, latest: Micros) -> None:
+    row = life.ledger[holder]
+    row.gates = job.gates or None
+    life.ledger.write(row, payload=job.payload, options=job.options, gates=row.gates)
+    due = life.now + job.delay if job.at is None else job.at
+    life.make_due(row, min(due, latest or due))

@@ -1,0 +1,293 @@
+"""The state machine of the store contract, applied to the rows of one transaction."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from treadle.model.ids import brood_of, child_id
+from treadle.model.records import Document, Expansion, Note, Outcome, Verdict
+from treadle.model.states import (
+    ATTEMPT_PHASES,
+    MAX_CRASHES,
+    RETRYING,
+    Phase,
+    Reason,
+    State,
+    passes,
+)
+from treadle.model.time import Micros
+from treadle.stores.sqlite.gates import Traffic
+from treadle.stores.sqlite.ledger import BATCH, Ledger, Row
+
+_ENDINGS = frozenset({Verdict.SUCCEEDED, Verdict.FAILED, Verdict.SKIPPED})
+_HANDED_BACK = frozenset({Verdict.RELEASED, Verdict.CRASHED})
+
+
+class Lifecycle:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.now = ledger.now
+        self._traffic = Traffic(ledger)
+        self._resting: deque[Row] = deque()
+
+    def flush(self) -> None:
+        self._pass_on()
+        self.ledger.flush()
+        self._traffic.flush()
+
+    # The moves that all others are made of
+
+    def proceed(self, row: Row) -> None:
+        """Put a job where it now belongs. Call it whenever something stops holding the job."""
+        if row.claimed or row.pending:
+            if row.finished_at is None:
+                self.ledger.move(row, State.WAITING)
+            return
+        if row.token and (row.finished_at is not None or row.phase != Phase.GATHER):
+            self._traffic.leave(row)
+        if row.finished_at is not None:
+            if row.parent:
+                self._resting.append(row)
+        elif row.blockers:
+            self.ledger.move(row, State.WAITING)
+        elif row.run_at > self.now and row.phase != Phase.GATHER:
+            self.ledger.move(row, RETRYING if row.started else State.SCHEDULED)
+            self.ledger.news = True
+        else:
+            self._queue(row)
+
+    def make_due(self, row: Row, at: Micros) -> None:
+        """Give a job that has not started its due time, and the expiry that counts from it."""
+        row.run_at = at
+        expires = row.expires_in is not None and row.phase in ATTEMPT_PHASES
+        row.deadline = at + (row.expires_in or 0) if expires else None
+        self.proceed(row)
+
+    def _queue(self, row: Row) -> None:
+        if row.phase == Phase.GATHER:
+            row.deadline = None
+        self.ledger.move(row, State.QUEUED)
+        self._traffic.join(row)
+        self.ledger.news = True
+
+    def _end(
+        self, row: Row, state: str, reason: Reason | None = None, error: Document | None = None
+    ) -> None:
+        """Every job that finishes, however it does, finishes here."""
+        self.ledger.move(row, state)
+        row.finished_at, row.reason, row.deadline = self.now, reason, None
+        if error or (reason and row.token):
+            self.ledger.write(row, error=error)
+        self.ledger.finished[state] += 1
+        self.ledger.record(state, row, reason, error)
+        self.proceed(row)
+
+    def _pass_on(self) -> None:
+        """Tell dependents and parents of the jobs that came to rest; a wave at a time, as runs
+        nest deeper than Python recurses."""
+        while wave := list(self._resting):
+            self._resting.clear()
+            self.ledger.load({job for row in wave for job in (*_dependents(row), str(row.parent))})
+            for row in wave:
+                self._rest(row)
+
+    def _rest(self, row: Row) -> None:
+        passed = passes(row.state, row.optional)
+        for dependent in map(self.ledger.__getitem__, _dependents(row)):
+            if dependent.finished_at is not None:
+                continue
+            if passed:
+                dependent.blockers -= 1
+                self.ledger.touch(dependent)
+                if not dependent.blockers:
+                    self.make_due(dependent, max(dependent.run_at, self.now))
+            else:
+                self._end(dependent, State.CANCELLED, Reason.UPSTREAM_FAILED)
+        parent = self.ledger[str(row.parent)]
+        parent.pending -= 1
+        self.ledger.touch(parent)
+        # A run that timed out is already on its way to gather.
+        if not parent.pending and parent.state not in (State.QUEUED, State.RUNNING):
+            self.proceed(parent)
+
+    # What workers report
+
+    def note(self, worker: str, notes: Sequence[Note]) -> None:
+        self.ledger.load(note.id for note in notes)
+        for note in notes:
+            if row := self._claimed(worker, note.id, note.token):
+                columns = {"progress": note.progress, "logs": note.logs}
+                self.ledger.write(row, **{name: new for name, new in columns.items() if new})
+                for what, data in note.events:
+                    self.ledger.record(what, row, data=data)
+
+    def settle(self, worker: str, outcomes: Sequence[Outcome]) -> None:
+        self.ledger.load(outcome.id for outcome in outcomes)
+        for outcome in outcomes:
+            if row := self._claimed(worker, outcome.id, outcome.token):
+                self._settle(row, outcome)
+        self.flush()
+
+    def _claimed(self, worker: str, job_id: str, token: int) -> Row | None:
+        row = self.ledger.find(job_id)
+        return row if row and row.claimed and row.token == token and row.worker == worker else None
+
+    def _settle(self, row: Row, outcome: Outcome) -> None:
+        verdict = outcome.verdict
+        row.claimed = False
+        self.ledger.touch(row)
+        if row.state != State.RUNNING:
+            self.proceed(row)
+        elif verdict in _ENDINGS:
+            row.result = outcome.result
+            self._end(row, State(verdict), error=outcome.error)
+            if row.ends_run and row.parent and verdict == Verdict.SUCCEEDED:
+                self._end_early(self.ledger[row.parent])
+        elif row.closing and not (verdict in _HANDED_BACK and row.phase == Phase.GATHER):
+            self._end(row, State.SKIPPED, Reason.RUN_ENDED)
+        elif verdict == Verdict.PREPARED:
+            row.phase, row.gates = Phase.RUN, outcome.gates or None
+            self.ledger.write(row, payload=outcome.payload, gates=row.gates)
+            self.make_due(row, self.now + outcome.delay)
+        elif verdict == Verdict.RETRY:
+            self.ledger.record(RETRYING, row, data=outcome.error)
+            self.ledger.archive(row, verdict, outcome.error)
+            self.ledger.write(row, error=outcome.error, tries=outcome.tries)
+            row.phase, row.timed_out, row.run_at = Phase.RUN, False, self.now + outcome.delay
+            self.proceed(row)
+        elif verdict in (Verdict.EXPANDED, Verdict.RESUMED):
+            self._await_children(row, outcome)
+        else:
+            self._hand_back(row, outcome)
+
+    def _hand_back(self, row: Row, outcome: Outcome) -> None:
+        if outcome.verdict == Verdict.CRASHED:
+            row.crashes += 1
+            if row.crashes >= MAX_CRASHES:
+                self._end(row, State.FAILED, Reason.CRASHED)
+                return
+            self.ledger.record(RETRYING, row, Reason.CRASHED)
+        else:
+            self.ledger.record(outcome.verdict, row)
+        if row.phase in ATTEMPT_PHASES:
+            self.ledger.archive(row, outcome.verdict, None)
+            row.attempts -= 1
+        if outcome.verdict == Verdict.SNOOZED:
+            row.run_at = self.now + outcome.delay
+        self.proceed(row)
+
+    # Runs
+
+    def _await_children(self, row: Row, outcome: Outcome) -> None:
+        row.phase = Phase.GATHER
+        row.started_at = row.started_at or self.now
+        row.deadline = None if outcome.timeout is None else row.started_at + outcome.timeout
+        if outcome.expansion:
+            self._expand(row, outcome.expansion)
+        else:
+            self._resume(row)
+        self.proceed(row)
+
+    def _expand(self, run: Row, expansion: Expansion) -> None:
+        if run.brood:
+            self.ledger.delete([], [run.brood])
+        run.brood, run.size = expansion.brood, len(expansion.steps)
+        run.pending = run.size
+        self.ledger.write(run, brood=run.brood, size=run.size, plan=expansion.plan)
+        rows: list[Row] = []
+        for position, step in enumerate(expansion.steps):
+            row = self.ledger.insert(step.job, step, run)
+            for upstream in map(rows.__getitem__, step.upstreams):
+                upstream.dependents = upstream.dependents or []
+                upstream.dependents.append(position)
+            rows.append(row)
+            self._set_out(row, row.run_at)
+
+    def _resume(self, run: Row) -> None:
+        again = [row for row in self._children(run) if not passes(row.state, row.optional)]
+        run.pending = len(again)
+        for row in again:
+            self._revive(row, restart=False)
+            row.blockers = 0
+        for row in again:
+            for dependent in map(self.ledger.__getitem__, _dependents(row)):
+                dependent.blockers += 1
+        for row in again:
+            self._set_out(row, self.now)
+
+    def _set_out(self, step: Row, at: Micros) -> None:
+        if step.blockers:
+            step.run_at = at
+        else:
+            self.make_due(step, at)
+
+    def _children(self, run: Row) -> list[Row]:
+        self.ledger.flush()
+        return self.ledger.select("rows_of_brood", run.brood) if run.brood else []
+
+    def _unfinished_below(self, run: Row) -> Iterator[Row]:
+        """Parents before their children. Whatever is below a finished job has finished too."""
+        runs = deque([run])
+        while runs:
+            parent = runs.popleft()
+            for row in self._children(parent) if parent.pending else ():
+                if row.finished_at is None:
+                    runs.append(row)
+                    yield row
+
+    def _end_early(self, run: Row) -> None:
+        for row in self._unfinished_below(run):
+            if row.claimed or row.phase == Phase.GATHER:
+                row.closing = True
+                self.ledger.touch(row)
+            else:
+                self._end(row, State.SKIPPED, Reason.RUN_ENDED)
+
+    def _cancel_below(self, run: Row, reason: Reason) -> None:
+        for row in self._unfinished_below(run):
+            self._end(row, State.CANCELLED, reason)
+        self.ledger.news = True
+
+    # What users and the clock ask for
+
+    def cancel(self, row: Row) -> None:
+        self._end(row, State.CANCELLED, Reason.REQUESTED)
+        self._cancel_below(row, Reason.RUN_CANCELLED)
+
+    def redrive(self, row: Row, restart: bool) -> None:
+        self._revive(row, restart)
+        self.make_due(row, self.now)
+
+    def _revive(self, row: Row, restart: bool) -> None:
+        if row.started_at is not None:
+            ending = Verdict.CRASHED if row.reason == Reason.CRASHED else row.state
+            self.ledger.archive(row, ending, self.ledger.sql.value("error_of", row.seq))
+        if row.phase in (Phase.GATHER, Phase.RESUME):
+            row.phase = Phase.RUN if restart else Phase.RESUME
+        row.attempts = row.crashes = 0
+        row.started = row.closing = row.timed_out = False
+        row.finished_at = row.reason = None
+        self.ledger.move(row, State.WAITING)
+        self.ledger.write(row, error=None, tries=None, progress=None)
+        self.ledger.record("enqueued", row, Reason.REDRIVEN)
+
+    def tick(self) -> None:
+        due = self.ledger.sql.value("next_timer")
+        if due is None or due > self.now:
+            return
+        for row in self.ledger.select("rows_due", self.now, BATCH):
+            if row.state in (State.SCHEDULED, RETRYING):
+                self.proceed(row)
+            if row.deadline is None or row.deadline > self.now:
+                continue
+            if row.phase == Phase.GATHER:
+                row.timed_out = True
+                self._queue(row)
+                self._cancel_below(row, Reason.RUN_TIMED_OUT)
+            else:
+                self._end(row, State.EXPIRED)
+        self._traffic.refill_throttles()
+        self.flush()
+
+
+def _dependents(row: Row) -> list[str]:
+    return [child_id(brood_of(row.id), position) for position in row.dependents or ()]

@@ -1,0 +1,138 @@
+"""The operations of the SQLite store that change nothing."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.model.records import (
+    Activity,
+    Count,
+    Ending,
+    Fact,
+    Gate,
+    GateRecord,
+    Listing,
+    LoggedFact,
+    PastAttempt,
+    Query,
+    QueueRecord,
+    Record,
+    ScheduleRecord,
+    WorkerRecord,
+)
+from treadle.model.time import Micros
+from treadle.stores.contract import MOST_AHEAD, Clock, Store
+from treadle.stores.sqlite.database import Database
+from treadle.stores.sqlite.ledger import batches
+from treadle.stores.support import bad_cursor, cursor_expired
+
+
+class SqliteReader(Store):
+    _database: Database
+    _clock: Clock
+
+    def _rows(self, statement: str, /, *values: object, **named: object) -> list[Any]:
+        with self._database.read() as sql:
+            return sql.rows(statement, *values, **named)
+
+    def _json(self, statement: str, /, *values: object) -> Any:
+        return from_json(self._rows(statement, *values)[0][0])
+
+    def now(self) -> Micros:
+        return self._clock()
+
+    def get(self, ids: Sequence[str]) -> list[Record]:
+        return list(map(_record, self._rows("records", list(ids))))
+
+    def endings(self, ids: Sequence[str]) -> list[Ending]:
+        with self._database.read() as sql:
+            found = [row for batch in batches(list(ids)) for row in sql.json("endings", batch)]
+            return [
+                ending._replace(result=sql.value("result_of", ending.id))
+                if isinstance(ending.result, bool)
+                else ending
+                for ending in map(Ending._make, found)
+            ]
+
+    def find(self, query: Query) -> Listing:
+        if query.cursor is not None and not re.fullmatch(r"[0-9]{1,18}", query.cursor):
+            raise bad_cursor(query.cursor)
+        beyond, order, start = (">", "ASC", 0) if query.oldest_first else ("<", "DESC", 2**62)
+        with self._database.read() as sql:
+            found = sql.filled(beyond=beyond, order=order).json(
+                "matching", states=query.states, name=query.name, queue=query.queue,
+                top_level=query.top_level, cursor=int(query.cursor or start), most=query.limit + 1,
+            )  # fmt: skip
+            page = found[: query.limit]
+            records = list(map(_record, sql.rows("records", [job_id for _, job_id in page])))
+        return Listing(records, str(page[-1][0]) if len(found) > query.limit else None)
+
+    def tally(self, brood: str) -> Mapping[str, int]:
+        return dict(self._json("tally", brood))
+
+    def children(self, brood: str, states: Sequence[str], limit: int) -> list[str]:
+        return list(self._json("children", brood, states, limit))
+
+    def ahead(self, job_id: str) -> int:
+        return int(self._rows("ahead", job_id, MOST_AHEAD)[0][0])
+
+    def counts(self) -> list[Count]:
+        return list(map(Count._make, self._json("counts")))
+
+    def activity(self) -> list[Activity]:
+        return list(map(Activity._make, self._json("activity")))
+
+    def gates(self, keys: Sequence[str] | None, limit: int) -> list[GateRecord]:
+        rows = self._rows("gates", keys=keys, now=self._clock(), most=limit)
+        return [GateRecord(key, size, from_json(jobs), opens) for key, size, jobs, opens in rows]
+
+    def workers(self) -> list[WorkerRecord]:
+        return list(map(WorkerRecord._make, self._rows("workers")))
+
+    def queues(self) -> list[QueueRecord]:
+        return [QueueRecord(name, bool(paused), n) for name, paused, n in self._rows("queues")]
+
+    def schedules(self, names: Sequence[str] | None) -> list[ScheduleRecord]:
+        rows = self._rows("all_schedules") if names is None else self._rows("schedules", names)
+        return list(map(ScheduleRecord._make, rows))
+
+    def due_schedules(self, within: Micros, limit: int) -> list[ScheduleRecord]:
+        rows = self._rows("due_schedules", self._clock() + within, limit)
+        return list(map(ScheduleRecord._make, rows))
+
+    def events(self, after: str | None, limit: int) -> tuple[list[LoggedFact], str]:
+        """A cursor is the batch, and the place in it, of the next fact to read."""
+        with self._database.read() as sql:
+            [(trimmed, last)] = sql.rows("event_bounds")
+            if after is None:
+                return [], f"{last + 1}-0"
+            cursor = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,9})", after)
+            if not cursor or int(cursor[1]) > last + 1:
+                raise bad_cursor(after)
+            seq, skip = int(cursor[1]), int(cursor[2])
+            if seq <= trimmed:
+                raise cursor_expired(after)
+            found: list[LoggedFact] = []
+            while seq <= last and len(found) < limit:
+                [(seq, time, text)] = sql.rows("events", seq)
+                facts = from_json(text)
+                for place, fact in enumerate(facts[skip:], skip + 1):
+                    following = f"{seq}-{place}" if place < len(facts) else f"{seq + 1}-0"
+                    found.append(LoggedFact(following, time, Fact._make(fact)))
+                seq, skip = seq + 1, 0
+        return found, found[-1].cursor if found else after
+
+
+def _record(fields: Sequence[Any]) -> Record:
+    raw: Any = Record._make(fields)
+    record: Record = raw._replace(
+        claimed=bool(raw.claimed),
+        optional=bool(raw.optional),
+        ends_run=bool(raw.ends_run),
+        upstreams=from_json(raw.upstreams or "[]"),
+        gates=list(map(Gate._make, from_json(raw.gates or "[]"))),
+        history=list(map(PastAttempt._make, from_json(raw.history or "[]"))),
+    )
+    return record

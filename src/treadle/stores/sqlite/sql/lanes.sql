@@ -1,0 +1,103 @@
+-- name: join_lanes
+-- A new lane goes to the back of the round, unless its keys already have a place in it.
+INSERT INTO [lanes]
+SELECT value->>0, value->>1, value->>2, '', value->>3,
+    coalesce((SELECT turn FROM [lanes] WHERE lane = value->>0), (SELECT turn + 1 FROM [meta])),
+    value->>4
+FROM jsonb_each(?) WHERE true
+ON CONFLICT DO UPDATE SET gate = '', priority = excluded.priority, head = excluded.head
+WHERE (-excluded.priority, excluded.head) < (-priority, head);
+UPDATE [meta] SET turn = turn + 1
+
+-- name: open_lanes
+-- The first open lanes of each stream, with the fields of `Lane` in order.
+SELECT json_group_array(json((
+    SELECT json_group_array(json_array(lane, queue, name, priority, turn, head)) FROM (
+        SELECT * FROM [lanes]
+        WHERE gate = '' AND queue = stream.value->>0 AND name = stream.value->>1
+        ORDER BY priority DESC, turn, head LIMIT :most
+    )
+))) FROM jsonb_each(:streams) stream
+
+-- name: all_lanes
+SELECT json_array(json((
+    SELECT json_group_array(json_array(lane, queue, name, priority, turn, head)) FROM [lanes]
+    WHERE (queue, name) IN (SELECT value->>0, value->>1 FROM jsonb_each(:streams))
+)))
+
+-- name: lane_heads
+SELECT json_group_array(json((
+    SELECT json_group_array(json(head)) FROM (
+        SELECT {head} AS head FROM [jobs] INDEXED BY [jobs_ready]
+        WHERE lane = l.value->>0 AND queue = l.value->>1 AND name = l.value->>2 AND {claimable}
+            AND seq NOT IN (SELECT value FROM jsonb_each(:taken))
+        ORDER BY priority DESC, seq LIMIT :most
+    )
+))) FROM jsonb_each(:lanes) l
+
+-- name: last_turn
+SELECT turn FROM [meta]
+
+-- name: save_turns
+UPDATE [lanes] SET turn = turns.value FROM jsonb_each(?) turns WHERE lane = turns.key;
+UPDATE [meta] SET turn = ?
+
+-- name: save_lanes
+UPDATE [lanes] SET gate = value->>3, priority = value->>4, head = value->>5 FROM jsonb_each(?)
+WHERE lane = value->>0 AND queue = value->>1 AND name = value->>2
+
+-- name: drop_lanes
+DELETE FROM [lanes]
+WHERE (lane, queue, name) IN (SELECT value->>0, value->>1, value->>2 FROM jsonb_each(?))
+
+-- name: reopen_lanes
+-- For each of these gates, opens the first lanes of every stream that waits on it.
+UPDATE [lanes] SET gate = '' WHERE (lane, queue, name) IN (
+    SELECT first.value, stream.queue, stream.name
+    FROM jsonb_each(?1) gates
+    CROSS JOIN [counts] stream ON stream.state = 'queued' AND stream.jobs > 0
+    CROSS JOIN jsonb_each((
+        SELECT jsonb_group_array(lane) FROM (
+            SELECT lane FROM [lanes]
+            WHERE gate = gates.value AND queue = stream.queue AND name = stream.name
+            ORDER BY priority DESC, turn, head LIMIT ?2
+        )
+    )) first
+    WHERE EXISTS (SELECT 1 FROM [lanes] WHERE gate = gates.value)
+)
+
+-- name: gate_levels
+-- For each key: the slots taken, and when its bucket is full.
+SELECT json_group_object(keys.value, json_array(
+    (SELECT count(*) FROM [slots] WHERE key = keys.value),
+    coalesce((SELECT full_at FROM [throttles] WHERE key = keys.value), 0)
+)) FROM jsonb_each(?) keys
+
+-- name: take_slots
+INSERT OR IGNORE INTO [slots] SELECT value->>0, value->>1, value->>2, value->>3 FROM jsonb_each(?)
+
+-- name: slots_of
+SELECT json_group_array(key) FROM [slots] WHERE job IN (SELECT value FROM jsonb_each(?))
+
+-- name: free_slots
+DELETE FROM [slots] WHERE job IN (SELECT value FROM jsonb_each(?))
+
+-- name: holders_of
+SELECT json_group_array(holder) FROM [slots] WHERE key = ?
+
+-- name: free_slot
+DELETE FROM [slots] WHERE key = ? AND job = ? AND holder = ?
+
+-- name: save_throttles
+INSERT OR REPLACE INTO [throttles]
+SELECT value->>0, value->>1, value->>2, value->>3,
+    EXISTS (SELECT 1 FROM [lanes] WHERE gate = value->>0)
+FROM jsonb_each(?)
+
+-- name: throttles_due
+SELECT json_group_array(key) FROM (
+    SELECT key FROM [throttles] WHERE awaited AND opens_at <= ? ORDER BY opens_at LIMIT ?
+)
+
+-- name: throttles_served
+UPDATE [throttles] SET awaited = 0 WHERE key IN (SELECT value FROM jsonb_each(?))

@@ -1,0 +1,102 @@
+-- Loading and saving rows. A batch goes in and comes out as one JSON value, because every step of
+-- a statement gives up the GIL, and getting it back beside a busy thread takes milliseconds.
+
+-- name: row
+-- The fields of `Row`, in order.
+seq, id, name, kind, queue, priority, state, phase, run_at, expires_in, parent, root, json(gates),
+json(dependents), optional, ends_run, blockers, deadline, lane, reason, claimed, worker, token,
+started, attempts, crashes, started_at, finished_at, closing, timed_out, brood, size, pending
+
+-- name: rows_by_id
+SELECT json_group_array(json_array({row})) FROM [jobs]
+WHERE id IN (SELECT value FROM jsonb_each(?))
+
+-- name: rows_of_brood
+SELECT json_group_array(json_array({row}) ORDER BY seq) FROM [jobs]
+WHERE id > ?1 || '.' AND id < ?1 || '/'
+
+-- name: rows_of_worker
+SELECT json_group_array(json_array({row}) ORDER BY seq) FROM [jobs] WHERE claimed AND worker = ?
+
+-- name: rows_due
+SELECT json_group_array(json(row)) FROM (
+    SELECT json_array({row}) AS row FROM [jobs] WHERE wake_at <= ? ORDER BY wake_at LIMIT ?
+)
+
+-- name: rows_scheduled
+SELECT json_group_array(json(row)) FROM (
+    SELECT json_array({row}) AS row FROM [jobs] INDEXED BY [jobs_by_state]
+    WHERE state = 'scheduled' AND name = coalesce(?, name) AND queue = coalesce(?, queue) LIMIT ?
+)
+
+-- name: last_seq
+SELECT coalesce(max(seq), 0) FROM [jobs]
+
+-- name: insert_rows
+INSERT INTO [jobs] (
+    seq, id, name, kind, queue, priority, state, phase, lane, run_at, expires_in, deadline, wake_at,
+    parent, root, optional, ends_run, blockers, gates, dependents,
+    step, upstreams, unique_key, options, payload, enqueued_at
+)
+SELECT
+    value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7,
+    value->>8, value->>9, value->>10, value->>11, value->>12, value->>13, value->>14, value->>15,
+    value->>16, value->>17, value->>18, value->>19, value->>20, value->>21, value->>22, value->>23,
+    value->>24, ?2
+FROM jsonb_each(?1)
+
+-- name: save_rows
+UPDATE [jobs] SET
+    state = value->>1, phase = value->>2, lane = value->>3, reason = value->>4, claimed = value->>5,
+    started = value->>6, attempts = value->>7, crashes = value->>8, run_at = value->>9,
+    deadline = value->>10, wake_at = value->>11, started_at = value->>12, finished_at = value->>13,
+    closing = value->>14, timed_out = value->>15, blockers = value->>16, pending = value->>17,
+    result = coalesce(value->>18, result), error = iif(value->>18 IS NULL, error, NULL)
+FROM jsonb_each(?) WHERE seq = value->>0
+
+-- name: save_column
+UPDATE [jobs] SET {column} = value->>1 FROM jsonb_each(?) WHERE seq = value->>0
+
+-- name: save_history
+-- Appends an attempt to each job, and drops the oldest beyond ?2.
+UPDATE [jobs] SET history = json_insert(
+    iif(json_array_length(history) >= ?2, json_remove(history, '$[0]'), coalesce(history, '[]')),
+    '$[#]', json(value->1)
+)
+FROM jsonb_each(?1) WHERE seq = value->>0
+
+-- name: error_of
+SELECT error FROM [jobs] WHERE seq = ?
+
+-- name: add_counts
+INSERT INTO [counts] SELECT value->>0, value->>1, value->>2, value->>3 FROM jsonb_each(?) WHERE true
+ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
+
+-- name: add_activity
+INSERT INTO [activity] SELECT ?2, key, value FROM jsonb_each(?1) WHERE true
+ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
+
+-- name: add_events
+INSERT INTO [events] (time, facts) VALUES (?, ?)
+
+-- name: descendants
+-- Every job of these broods and of the broods below them.
+WITH RECURSIVE doomed (brood) AS (
+    SELECT value FROM jsonb_each(?)
+    UNION ALL
+    SELECT job.brood FROM doomed JOIN [jobs] job
+        ON job.id > doomed.brood || '.' AND job.id < doomed.brood || '/'
+    WHERE job.brood IS NOT NULL
+)
+SELECT json_group_array(json_array(seq, state, queue, name)) FROM doomed JOIN [jobs] job
+    ON job.id > doomed.brood || '.' AND job.id < doomed.brood || '/'
+
+-- name: delete_rows
+DELETE FROM [jobs] WHERE seq IN (SELECT value FROM jsonb_each(?))
+
+-- name: next_timer
+SELECT min(at) FROM (
+    SELECT min(wake_at) AS at FROM [jobs] WHERE wake_at IS NOT NULL
+    UNION ALL
+    SELECT min(opens_at) FROM [throttles] WHERE awaited
+)

@@ -1,0 +1,76 @@
+"""The named statements in `sql/`, and a connection that runs them by name."""
+
+import re
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import apsw
+from pydantic_core import from_json
+
+from treadle.stores.support import as_json, sources
+
+PACKAGE = "treadle.stores.sqlite"
+_BATCHES = (list, tuple, dict, set, frozenset)
+
+
+@cache
+def _library() -> Mapping[str, str]:
+    library = {}
+    for _, text in sources(PACKAGE, "sql"):
+        for section in text.split("-- name: ")[1:]:
+            name, _, body = section.partition("\n")
+            library[name] = re.sub(r"(?m)^--.*\n", "", body).strip()
+    return library
+
+
+def qualified(sql: str, namespace: str) -> str:
+    return re.sub(r"\[([a-z_]+)\]", rf'"{namespace}.\1"', sql)
+
+
+@lru_cache(maxsize=1024)
+def _statement(namespace: str, name: str, blanks: tuple[tuple[str, str], ...]) -> str:
+    """`{x}` in a statement stands for the blank, or else the other statement, of that name."""
+    parts = {**_library(), **dict(blanks)}
+    sql = parts[name]
+    while "{" in sql:
+        sql = sql.format_map(parts)
+    return qualified(sql, namespace)
+
+
+class Session:
+    """Parameters go by position or by name; a collection is passed as JSON."""
+
+    def __init__(self, connection: apsw.Connection, namespace: str, **blanks: str) -> None:
+        self.connection = connection
+        self._namespace = namespace
+        self._blanks = tuple(blanks.items())
+
+    def filled(self, **blanks: str) -> "Session":
+        """The same session, with SQL of Treadle's own in its statements' blanks."""
+        return Session(self.connection, self._namespace, **blanks)
+
+    def rows(self, statement: str, /, *values: object, **named: object) -> list[Any]:
+        bindings: Any = (
+            {name: _bound(value) for name, value in named.items()}
+            if named
+            else [_bound(value) for value in values]
+        )
+        sql = _statement(self._namespace, statement, self._blanks)
+        return self.connection.execute(sql, bindings).fetchall()
+
+    def run(self, statement: str, /, *values: object, **named: object) -> int:
+        """Returns the number of rows changed."""
+        before = self.connection.total_changes()
+        self.rows(statement, *values, **named)
+        return self.connection.total_changes() - before
+
+    def value(self, statement: str, /, *values: object, **named: object) -> Any:
+        return self.rows(statement, *values, **named)[0][0]
+
+    def json(self, statement: str, /, *values: object, **named: object) -> Any:
+        return from_json(self.value(statement, *values, **named))
+
+
+def _bound(value: object) -> object:
+    return as_json(value) if isinstance(value, _BATCHES) else value

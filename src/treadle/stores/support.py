@@ -1,0 +1,50 @@
+"""What the stores have in common besides their contract."""
+
+import re
+from collections.abc import Iterator
+from importlib.resources import files
+
+from pydantic_core import to_json
+
+from treadle.model.errors import CursorExpired, StoreUnavailable, UsageError
+
+
+def as_json(value: object) -> str:
+    return to_json(value).decode()
+
+
+def sources(package: str, folder: str) -> Iterator[tuple[str, str]]:
+    """The name and text of each file in a folder of SQL or Lua, in order of name."""
+    for file in sorted(files(package).joinpath(folder).iterdir(), key=lambda file: file.name):
+        if file.is_file():
+            yield file.name.partition(".")[0], file.read_text(encoding="utf-8")
+
+
+def without_password(url: str) -> str:
+    url = re.sub(r"(?i)(password\s*=\s*)[^&\s]*", r"\1***", url)
+    return re.sub(r"^((?:[^/@]*/+)?[^:/]*:).*@", r"\1***@", url)
+
+
+def bad_cursor(cursor: object) -> UsageError:
+    return UsageError(f"{cursor!r} is not a cursor of this store; pass one that it gave, unchanged")
+
+
+def not_created(location: str, namespace: str) -> StoreUnavailable:
+    return StoreUnavailable(
+        f"there is no Treadle store at {location} (namespace {namespace!r}); "
+        "check the URL and the namespace, or create one with `treadle migrate`"
+    )
+
+
+def too_new(location: str, found: int, known: int) -> UsageError:
+    return UsageError(
+        f"the store at {location} has schema version {found}, newer than version {known} "
+        "that this Treadle knows; upgrade Treadle"
+    )
+
+
+def cursor_expired(cursor: str) -> CursorExpired:
+    return CursorExpired(
+        f"the events after cursor {cursor!r} are gone, as events are kept for an hour; "
+        "follow from now by leaving the cursor out"
+    )

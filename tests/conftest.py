@@ -1,0 +1,82 @@
+"""A test that takes `url`, `store` or `app` runs on each store, in a namespace of its own.
+
+`--stores sqlite,redis` narrows that for a run, and `@pytest.mark.stores("sqlite")` for a test.
+"""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import treadle
+from treadle.model.ids import new_id
+
+STORES = ("sqlite", "postgres", "redis")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stores", default=",".join(STORES), help="the stores to test on")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stores(*kinds): run on these stores only")
+    for variable in ("TREADLE_URL", "TREADLE_NAMESPACE"):
+        os.environ.pop(variable, None)
+
+
+def pytest_generate_tests(metafunc):
+    if "kind" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("stores")
+        metafunc.parametrize("kind", marker.args if marker else STORES)
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = {"memory", *config.getoption("stores").split(",")}
+
+    def kind_of(item):
+        return item.callspec.params.get("kind", "memory") if hasattr(item, "callspec") else "memory"
+
+    config.hook.pytest_deselected(items=[item for item in items if kind_of(item) not in wanted])
+    items[:] = [item for item in items if kind_of(item) in wanted]
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.support.postgres import PostgresServer
+
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    from tests.support.redis import RedisServer
+
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def url(kind, request, tmp_path):
+    if kind == "memory":
+        return "memory://"
+    if kind == "sqlite":
+        return f"sqlite:///{tmp_path}/treadle.db"
+    return request.getfixturevalue(f"{kind}_server").url
+
+
+@pytest.fixture
+def namespace():
+    return f"t{new_id()}"
+
+
+@pytest.fixture
+def app(url, namespace):
+    app = treadle.App(url, namespace=namespace)
+    yield app
+    app.close()
