@@ -1,0 +1,158 @@
+"""A throwaway PostgreSQL server, and a PgBouncer to put in front of it, both on loopback."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+
+from tests.support.binaries import find_binary, free_port
+from tests.support.waiting import eventually
+
+USER = "treadle"
+PASSWORD = "open-sesame"
+
+
+class _Server:
+    """A child process with a folder of its own. Neither server will run as root."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self.process = None
+        self._account = {}
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="treadle-postgres-"))
+        try:
+            if self._account:
+                os.chown(self.folder, self._account["user"], self._account["group"])
+            self._set_up()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._end(signal.SIGQUIT)
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        """Returns once it answers. After `stop` or `kill` it has the same port and data."""
+        self.process = self._spawn(*self._command())
+        eventually(self._answers, timeout=60)
+
+    def stop(self):
+        self._end(self._stop_signal)
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def _spawn(self, *command):
+        with (self.folder / "log").open("a") as log:
+            return subprocess.Popen(
+                command, cwd=self.folder, stdout=log, stderr=log, **self._account
+            )
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url) as connection:
+            return connection.execute("SELECT 1").fetchone()
+        return False
+
+    def _end(self, how):
+        if self.process:
+            self.process.send_signal(how)
+            self.process.wait()
+            self.process = None
+
+
+class PostgresServer(_Server):
+    """Unless `durable`, it never syncs: that survives `kill`, but not a crash of the machine."""
+
+    _stop_signal = signal.SIGINT
+
+    def __init__(self, *, durable=False):
+        super().__init__()
+        self._durable = durable
+
+    def kill(self):
+        """Crash it: no process gets to write anything more, and the next start replays the log."""
+        server = self.process.pid
+        os.kill(server, signal.SIGSTOP)  # So that it starts no child while they are listed.
+        children = [pid for pid, (parent, _) in _processes().items() if parent == server]
+        for pid in children:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self._end(signal.SIGKILL)
+        # A new server refuses to start while any of them still holds the shared memory.
+        eventually(
+            lambda: all(
+                state[0] == "Z" for pid, (_, state) in _processes().items() if pid in children
+            )
+        )
+
+    def _set_up(self):
+        initdb = Path(find_binary("initdb", "postgresql")).resolve()
+        self._binary = initdb.with_name("postgres")
+        (self.folder / "password").write_text(PASSWORD)
+        options = "--pgdata=data --pwfile=password --auth=scram-sha-256 --encoding=UTF8 --no-sync"
+        made = self._spawn(initdb, f"--username={USER}", "--no-locale", *options.split())
+        assert made.wait() == 0, self.log
+
+    def _command(self):
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "fsync": "on" if self._durable else "off",
+        }
+        return [self._binary, "-D", "data", *(f"--{name}={x}" for name, x in settings.items())]
+
+
+class PgBouncer(_Server):
+    """Shares a few of the server's connections out, one transaction at a time."""
+
+    _stop_signal = signal.SIGTERM
+
+    def __init__(self, server):
+        super().__init__()
+        self._server = server
+
+    def _set_up(self):
+        (self.folder / "users").write_text(f'"{USER}" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(f"""\
+[databases]
+* = host=127.0.0.1 port={self._server.port}
+
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {self.port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+""")
+
+    def _command(self):
+        return [find_binary("pgbouncer", "pgbouncer"), "pgbouncer.ini"]
+
+
+def _processes():
+    """The parent and the state of every process, by id."""
+    listing = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,stat="], text=True)
+    rows = map(str.split, listing.splitlines())
+    return {int(pid): (int(parent), state) for pid, parent, state in rows}
