@@ -1,0 +1,93 @@
+"""Opening and closing a store, namespaces, and wake-ups."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.stores.kit import Log, Worker, idempotent, ids, job, slots, states
+from tests.support.waiting import eventually
+from treadle.model.errors import StoreUnavailable
+from treadle.model.ids import new_id
+from treadle.model.records import ScheduleChange
+
+
+def test_namespaces_share_nothing(store, worker, connect, namespace):
+    other = connect(f"{namespace}-2")
+    log = Log(other)
+    new = job("a", gates=[slots("k")], unique=idempotent())
+    worker.start(new)
+    store.pause_queue("default", True)
+    store.change_schedules([ScheduleChange("s", None, "v1", "{}")])
+    assert other.get(["a"]) == other.counts() == other.workers() == log.read() == []
+    assert other.queues() == other.schedules(None) == other.gates(None, 5) == []
+    Worker(other).finish(new)
+    assert states(store, "a") == "running"
+
+
+def test_without_create_a_missing_store_stays_missing(connect, namespace):
+    for _ in range(2):
+        with pytest.raises(StoreUnavailable, match=namespace):
+            connect(create=False).counts()
+
+
+def test_without_create_a_store_is_used_once_it_exists(store, connect, namespace):
+    guest = connect(create=False)
+    with pytest.raises(StoreUnavailable):
+        guest.enqueue([job("a")])
+    store.migrate()
+    guest.enqueue([job("a")])
+    assert states(store, "a") == "queued"
+    with pytest.raises(StoreUnavailable):
+        connect(f"{namespace}-2", create=False).counts()
+
+
+def test_migrating_again_keeps_the_jobs(store, connect):
+    store.enqueue([job("a")])
+    assert store.migrate() == connect().migrate() >= 1
+    assert states(store, "a") == "queued"
+
+
+def test_a_closed_store_opens_again(store):
+    store.close()
+    store.enqueue([job("a")])
+    store.close()
+    store.close()
+    assert states(store, "a") == "queued"
+    assert store.native is not None
+
+
+def test_threads_share_one_store(store):
+    def work(number):
+        worker = Worker(store, f"w{number}")
+        done = []
+        for n in range(15):
+            store.enqueue([job(f"j{number}-{n}")])
+            done += worker.work_off(3)
+        return done
+
+    with ThreadPoolExecutor(6) as pool:
+        done = [name for names in pool.map(work, range(6)) for name in names]
+    assert len(done) == len(set(done)) == 90
+
+
+@pytest.mark.parametrize("same", [True, False], ids=["this connection", "another"])
+def test_a_listener_hears_of_new_work_until_it_stops(store, worker, connect, same):
+    producer = store if same else connect()
+    stopped, listening = threading.Event(), threading.Event()
+
+    def hears(event):  # A hint may be lost while the listener is still connecting.
+        producer.enqueue([job(new_id())])
+        return event.wait(0.05)
+
+    stop = store.listen(stopped.set)
+    eventually(lambda: hears(stopped))
+    stop()
+    stop = store.listen(listening.set)
+    eventually(lambda: hears(listening))
+    stopped.clear()
+    listening.clear()
+    eventually(lambda: hears(listening))
+    stop()
+    assert not stopped.is_set()
+    assert ids(worker.claim())

@@ -1,0 +1,148 @@
+"""Who holds a job: leases, tokens, rescue, audits and cancellation."""
+
+from tests.stores.kit import START, Worker, ids, job, outcome, record, slots, states, told
+from treadle.model.records import Answer, Fact, Note, WorkerRecord
+from treadle.model.states import MAX_CRASHES, Reason
+from treadle.model.time import SECOND
+
+
+def test_a_heartbeat_registers_and_renews(store, clock):
+    assert store.heartbeat("b", "1", SECOND) == START
+    store.heartbeat("a", "2", SECOND)
+    clock.advance(5 * SECOND)
+    assert store.heartbeat("b", "3", SECOND) == store.now() == clock.now
+    assert store.workers() == [
+        WorkerRecord("a", "2", START, START + SECOND),
+        WorkerRecord("b", "3", clock.now, clock.now + SECOND),
+    ]
+
+
+def test_rescue_waits_for_the_lease_to_run_out(store, clock):
+    Worker(store, lease=10 * SECOND).start(job("a"))
+    clock.advance(9 * SECOND)
+    store.heartbeat("w", "{}", 10 * SECOND)
+    clock.advance(9 * SECOND)
+    assert not store.rescue()
+    assert states(store, "a") == "running"
+
+
+def test_a_rescued_job_runs_again_and_spends_no_attempt(store, worker, clock):
+    first = Worker(store, "lost", lease=SECOND).start(job("a"))
+    clock.advance(2 * SECOND)
+    assert list(store.rescue()) == [Fact("retrying", "job", "a", "work", 1, None, Reason.CRASHED)]
+    assert ids(store.workers()) == ["w"]
+    assert list(record(store, "a").history) == [(1, "lost", START, clock.now, "crashed", None)]
+    second = worker.take("a")
+    assert (second.attempt, second.crashes) == (1, 1)
+    assert second.token > first.token
+
+
+def test_a_rescued_worker_changes_nothing_and_is_told_to_stop(store, worker, clock):
+    lost = Worker(store, "lost", lease=SECOND)
+    stale = lost.start(job("a", gates=[slots("k")]))
+    store.enqueue([job("b", gates=[slots("k")])])
+    clock.advance(2 * SECOND)
+    store.rescue()
+    worker.take("a")
+    before = record(store, "a")
+    assert lost.exchange(5, held=[("a", stale.token)])[:2] == ([], [("a", stale.token)])
+    note = Note("a", stale.token, "1", "2", [("span", "3")])
+    assert lost.exchange(0, [outcome(stale)], [note]).facts == []
+    assert record(store, "a") == before
+    assert worker.claim() == []
+
+
+def test_an_old_token_of_the_same_worker_changes_nothing(store, worker):
+    stale = worker.start(job("a"))
+    worker.report(stale, "released")
+    fresh = worker.take("a")
+    answer = worker.exchange(0, [outcome(stale)], held=[("a", stale.token), ("a", fresh.token)])
+    assert (answer.facts, answer.revoked) == ([], [("a", stale.token)])
+    assert states(store, "a") == "running"
+
+
+def test_a_report_of_an_unknown_job_is_ignored(store, worker):
+    claim = worker.start(job("a"))
+    worker.exchange(0, [outcome(claim._replace(id="gone")), outcome(claim)])
+    assert states(store, "gone", "a") == "succeeded"
+
+
+def test_a_job_that_keeps_crashing_fails(store):
+    store.enqueue([job("a")])
+    for crashes in range(MAX_CRASHES):
+        assert Worker(store).take("a").crashes == crashes
+        facts = store.retire("w", crashed=True)
+    assert [(fact.what, fact.reason) for fact in facts] == [("failed", Reason.CRASHED)]
+    found = record(store, "a")
+    assert (found.state, found.reason, found.crashes) == ("failed", Reason.CRASHED, MAX_CRASHES)
+    assert [past.ending for past in found.history] == ["crashed"] * (MAX_CRASHES - 1)
+
+
+def test_retiring_hands_back_only_that_workers_claims(store, worker):
+    worker.start(job("a"))
+    Worker(store, "stays").start(job("b"))
+    assert told(store.retire("w", crashed=False), "a") == ["released"]
+    found = record(store, "a")
+    assert (found.state, found.attempts, found.crashes, found.claimed) == ("queued", 0, 0, False)
+    assert states(store, "b") == "running"
+    assert worker.claim() == []
+
+
+def test_an_audit_releases_the_claims_that_never_arrived(store, worker):
+    kept, lost = worker.start(job("a")), worker.start(job("b"))
+    Worker(store, "another").start(job("c"))
+    assert worker.exchange(held=None).facts == []
+    answer = worker.exchange(5, held=[("a", kept.token)])
+    [again] = answer.claims
+    assert (again.id, again.attempt, again.crashes, answer.revoked) == ("b", 1, 0, [])
+    assert again.token > lost.token
+    assert states(store, *"abc") == "running running running"
+
+
+def test_notes_are_saved_and_none_leaves_a_value(store, worker):
+    token = worker.start(job("a")).token
+    facts = worker.exchange(notes=[Note("a", token, "1", "[1]", [("progress", "1")])]).facts
+    assert facts == [Fact("progress", "job", "a", "work", 1, None, None, "1")]
+    worker.exchange(notes=[Note("a", token, "2", None), Note("a", token, "3", None)])
+    found = record(store, "a")
+    assert (found.progress, found.logs) == ("3", "[1]")
+
+
+def test_a_cancelled_job_never_starts(store, worker, clock):
+    store.enqueue([job("a"), job("b", delay=SECOND), job("c", gates=[slots("k")])])
+    for name in "abc":
+        answer, facts = store.cancel(name, "request")
+        assert answer is Answer.DONE
+        assert list(facts) == [Fact("cancelled", "job", name, "work", 0, None, Reason.REQUESTED)]
+    clock.advance(SECOND)
+    assert worker.claim() == []
+    found = record(store, "b")
+    assert (found.state, found.reason, found.finished_at) == ("cancelled", Reason.REQUESTED, START)
+
+
+def test_cancel_says_why_it_did_nothing(store, worker):
+    worker.finish(job("a"))
+    assert store.cancel("a", "request").answer is Answer.WRONG_STATE
+    assert store.cancel("nobody", "request").answer is Answer.MISSING
+    assert states(store, "a") == "succeeded"
+
+
+def test_a_cancelled_claim_is_revoked_and_its_report_discarded(store, worker):
+    claim = worker.start(job("a"))
+    store.cancel("a", "request")
+    assert worker.exchange(held=[("a", claim.token)]).revoked == [("a", claim.token)]
+    assert record(store, "a").claimed
+    assert worker.report(claim, result="1") == []
+    found = record(store, "a")
+    assert (found.state, found.result, found.claimed) == ("cancelled", None, False)
+
+
+def test_a_job_redriven_while_its_code_runs_waits_for_the_report(store, worker):
+    claim = worker.start(job("a"))
+    store.cancel("a", "one")
+    assert store.redrive("a", "two", restart=False).answer is Answer.DONE
+    assert states(store, "a") == "waiting"
+    assert worker.exchange(5, held=[("a", claim.token)])[:2] == ([], [("a", claim.token)])
+    worker.report(claim, result="1")
+    assert worker.take("a").attempt == 1
+    assert record(store, "a").result is None

@@ -1,0 +1,125 @@
+"""Looking at jobs."""
+
+import pytest
+
+from tests.stores.kit import START, counts, ids, job, slots, step
+from treadle.model.errors import UsageError
+from treadle.model.records import Ending, Query
+from treadle.model.time import DAY, MINUTE
+from treadle.stores.contract import MOST_AHEAD
+
+
+def pages(store, **fields):
+    found, cursor = [], None
+    while True:
+        records, cursor = store.find(Query(cursor=cursor, **fields))
+        found.append(ids(records))
+        if cursor is None:
+            return found
+
+
+def test_jobs_come_in_the_order_asked_without_the_missing(store):
+    store.enqueue([job(name) for name in "abc"])
+    for read in (store.get, store.endings):
+        assert ids(read(["c", "nobody", "a", "c"])) == ["c", "a", "c"]
+        assert read([]) == []
+
+
+def test_an_ending_tells_how_a_job_ended(store, worker):
+    worker.lay_out(step(optional=True), step(ends_run=True))
+    worker.report(worker.take("b.0"), "failed", error="1")
+    worker.report(worker.take("b.1"), result="2")
+    assert store.endings(["b.0", "b.1", "r"]) == [
+        Ending("b.0", "work", "job", "failed", None, "s0", True, False, START, None, "1"),
+        Ending("b.1", "work", "job", "succeeded", None, "s1", False, True, START, "2", None),
+        Ending("r", "work", "workflow", "queued", None, None, False, False, None, None, None),
+    ]
+
+
+def test_find_pages_in_order_of_arrival_whatever_the_state(store, worker):
+    worker.finish(job("e"))
+    worker.start(job("d", "other"))
+    store.enqueue([job("c", delay=DAY), job("b", gates=[slots("k")]), job("a", priority=5)])
+    assert pages(store, limit=2) == [["a", "b"], ["c", "d"], ["e"]]
+    assert pages(store, limit=3, oldest_first=True) == [["e", "d", "c"], ["b", "a"]]
+    assert pages(store, limit=5) == [list("abcde")]
+    assert store.find(Query(limit=1)).records[0] == store.get(["a"])[0]
+
+
+def test_find_filters(store, worker):
+    worker.finish(job("failed", "other"), "failed")
+    worker.start(job("running"))
+    worker.lay_out(step(), step(0, name="other"))
+    store.enqueue([job("mail", queue="q")])
+    assert pages(store, states=["failed", "waiting"]) == [["b.1", "r", "failed"]]
+    assert pages(store, states=["running"]) == [["running"]]
+    assert pages(store, name="other") == [["b.1", "failed"]]
+    assert pages(store, queue="q") == [["mail"]]
+    assert pages(store, top_level=True) == [["mail", "r", "running", "failed"]]
+    assert pages(store, states=["queued"], name="work", queue="default") == [["b.0"]]
+    assert pages(store, name="unknown") == pages(store, states=["expired"]) == [[]]
+
+
+def test_a_cursor_outlives_changes_to_the_jobs(store, worker):
+    store.enqueue([job(name) for name in "abcd"])
+    cursor = store.find(Query(limit=2)).cursor
+    worker.work_off()
+    store.delete(["c"])
+    store.enqueue([job("e")])
+    assert ids(store.find(Query(cursor=cursor)).records) == ["b", "a"]
+
+
+@pytest.mark.parametrize("cursor", ["", "nonsense", "1; DROP", "9" * 40])
+def test_a_malformed_page_cursor_is_refused(store, cursor):
+    with pytest.raises(UsageError, match="cursor"):
+        store.find(Query(cursor=cursor))
+
+
+def test_children_are_tallied_and_listed_by_position(store, worker):
+    worker.lay_out(*[step()] * 12)
+    claims = worker.claim(11)
+    for position in (10, 2, 9):
+        worker.report(claims[position], "failed")
+    worker.expand(claims[0], "b1", step())
+    assert store.tally("b") == {"failed": 3, "running": 7, "queued": 1, "waiting": 1}
+    assert store.children("b", ["failed", "queued"], 10) == ["b.2", "b.9", "b.10", "b.11"]
+    assert store.children("b", ["queued", "failed"], 2) == ["b.2", "b.9"]
+    assert (store.tally("none"), store.children("none", ["queued"], 5)) == ({}, [])
+
+
+def test_ahead_counts_the_plain_queued_jobs_that_go_first(store):
+    store.enqueue([
+        job("first"), job("second", "other"), job("low", priority=-1), job("away", queue="q"),
+        job("gated", gates=[slots("k")]), job("later", delay=DAY), job("me"), job("behind"),
+        job("urgent", priority=1),
+    ])  # fmt: skip
+    assert [store.ahead(name) for name in ("me", "urgent", "nobody")] == [3, 0, 0]
+
+
+def test_ahead_stops_counting(store):
+    store.enqueue([job(f"j{n}") for n in range(MOST_AHEAD + 2)])
+    assert store.ahead(f"j{MOST_AHEAD + 1}") == MOST_AHEAD
+
+
+def test_counts_follow_the_jobs(store, worker):
+    assert store.counts() == []
+    worker.finish(job("a"))
+    worker.finish(job("b"), "retry", delay=DAY)
+    worker.start(job("c", "other"))
+    store.enqueue([job("d", queue="q"), job("e", queue="q", gates=[slots("k")])])
+    assert counts(store) == {
+        ("default", "work", "succeeded"): 1,
+        ("default", "work", "retrying"): 1,
+        ("default", "other", "running"): 1,
+        ("q", "work", "queued"): 2,
+    }
+
+
+def test_activity_counts_endings_by_the_minute(store, worker, clock):
+    worker.finish(job("a"))
+    clock.advance(MINUTE - 1)
+    worker.finish(job("b"))
+    clock.advance(1)
+    worker.finish(job("c"), "failed")
+    store.delete(["a", "c"])
+    assert store.activity() == [(START, "succeeded", 2), (START + MINUTE, "failed", 1)]

@@ -1,0 +1,116 @@
+"""Running again: retries, snoozes, redrives and the history that they leave."""
+
+import pytest
+
+from tests.stores.kit import START, job, record, states, step, told
+from treadle.model.records import Answer, Fact, Note, PastAttempt
+from treadle.model.states import MAX_HISTORY, Reason
+from treadle.model.time import SECOND
+
+
+def test_a_retry_waits_and_then_counts_another_attempt(store, worker, clock):
+    claim = worker.start(job("a"))
+    clock.advance(7)
+    facts = worker.report(claim, "retry", error='"e"', tries="[1]", delay=SECOND)
+    assert facts == [Fact("retrying", "job", "a", "work", 1, None, None, '"e"')]
+    found = record(store, "a")
+    assert (found.state, found.error, found.started_at) == ("retrying", '"e"', None)
+    assert list(found.history) == [PastAttempt(1, "w", START, START + 7, "retry", '"e"')]
+    clock.advance(SECOND - 1)
+    assert worker.claim() == []
+    clock.advance(1)
+    again = worker.take("a")
+    assert (again.attempt, again.tries, again.run_at) == (2, "[1]", clock.now)
+
+
+def test_success_clears_the_error_of_an_earlier_attempt(store, worker):
+    worker.finish(job("a"), "retry")
+    worker.report(worker.take("a"))
+    assert record(store, "a").error is None
+
+
+def test_cancelling_clears_the_error_of_an_earlier_attempt(store, worker):
+    worker.finish(job("a"), "retry", delay=SECOND)
+    store.cancel("a", "request")
+    found = record(store, "a")
+    assert (found.error, found.history[0].error) == (None, '"error"')
+
+
+def test_a_job_keeps_its_place_in_the_order_of_arrival(store, worker):
+    claim = worker.start(job("a"))
+    store.enqueue([job("b")])
+    worker.report(claim, "retry")
+    assert worker.work_off() == ["a", "b"]
+
+
+def test_a_snooze_spends_no_attempt(store, worker, clock):
+    assert told(worker.finish(job("a"), "snoozed", delay=SECOND), "a") == ["snoozed"]
+    found = record(store, "a")
+    assert (found.state, found.attempts, found.history[0].ending) == ("retrying", 0, "snoozed")
+    assert worker.claim() == []
+    clock.advance(SECOND)
+    assert worker.take("a").attempt == 1
+
+
+@pytest.mark.parametrize(("verdict", "crashes"), [("released", 0), ("crashed", 1)])
+def test_a_claim_handed_back_is_as_it_was(store, worker, clock, verdict, crashes):
+    worker.finish(job("a"), "retry", tries="[1]")
+    first = worker.take("a")
+    clock.advance(SECOND)
+    worker.report(first, verdict)
+    second = worker.take("a")
+    assert second == first._replace(token=second.token, crashes=crashes)
+    assert [past.ending for past in record(store, "a").history] == ["retry", verdict]
+
+
+def test_history_keeps_the_latest_attempts(store, worker):
+    store.enqueue([job("a")])
+    for _ in range(MAX_HISTORY + 3):
+        worker.report(worker.take("a"), "retry")
+    assert [past.attempt for past in record(store, "a").history] == [*range(4, MAX_HISTORY + 4)]
+
+
+def test_a_redrive_starts_the_counts_again(store, worker, clock):
+    worker.finish(job("a"), "crashed")
+    worker.report(worker.take("a"), "retry", tries="[1]")
+    claim = worker.take("a")
+    worker.exchange(notes=[Note("a", claim.token, "1", "[2]")])
+    worker.report(claim, "failed", error='"last"')
+    clock.advance(SECOND)
+    answer, facts = store.redrive("a", "request", restart=False)
+    assert answer is Answer.DONE
+    assert list(facts) == [Fact("enqueued", "job", "a", "work", 0, None, Reason.REDRIVEN)]
+    found = record(store, "a")
+    assert (found.state, found.attempts, found.crashes) == ("queued", 0, 0)
+    assert {found.error, found.progress, found.reason, found.finished_at, found.started_at} == {
+        None
+    }
+    assert found.history[-1] == (2, "w", START, START, "failed", '"last"')
+    again = worker.take("a")
+    assert (again.attempt, again.tries, again.run_at) == (1, None, clock.now)
+    assert again.token > claim.token
+
+
+def test_a_redriven_job_that_never_started_is_due_now_with_no_history(store, worker):
+    store.enqueue([job("a", delay=SECOND)])
+    store.cancel("a", "one")
+    store.redrive("a", "two", restart=True)
+    worker.take("a")
+    assert not record(store, "a").history
+
+
+def test_redrive_says_why_it_did_nothing(store, worker):
+    worker.finish(job("done"))
+    worker.lay_out(step())
+    worker.report(worker.take("b.0"), "failed")
+    answers = {
+        name: store.redrive(name, "request", restart=False).answer
+        for name in ("nobody", "done", "r", "b.0")
+    }
+    assert answers == {
+        "nobody": Answer.MISSING,
+        "done": Answer.WRONG_STATE,
+        "r": Answer.WRONG_STATE,
+        "b.0": Answer.IS_STEP,
+    }
+    assert states(store, "done", "r", "b.0") == "succeeded queued failed"
