@@ -1,0 +1,149 @@
+-- One script's view of the jobs. They are loaded in batches and changed in memory, and what must
+-- change in the indexes is worked out when they are saved.
+
+local call = require('call')
+local keys = require('keys')
+local rows = require('rows')
+local states = require('states')
+local writes = require('writes')
+
+local jobs = {}
+
+local put = writes.put
+local known = {}   -- id -> the job, its row while that is still packed, or false if there is none
+local changed = {} -- to be saved
+local fresh = {}   -- changed since `take_fresh`
+local streams = {}
+
+function jobs.load(ids)
+  local unknown = {}
+  for i = 1, #ids do
+    if known[ids[i]] == nil then unknown[#unknown + 1] = ids[i] end
+  end
+  local found = call.spread('HMGET', keys.jobs, unknown)
+  for i = 1, #unknown do known[unknown[i]] = found[i] end
+end
+
+-- Load the jobs of a list of records that each begin with an id.
+function jobs.load_for(records)
+  local ids = {}
+  for i = 1, #records do ids[i] = records[i][1] end
+  jobs.load(ids)
+end
+
+-- When the clock will next move the job, if ever.
+local function wake_at(job)
+  if job.state == 'scheduled' or job.state == 'retrying' then return job.run_at end
+  return job.deadline
+end
+
+function jobs.get(id)
+  local job = known[id]
+  if job == nil then
+    job = redis.call('HGET', keys.jobs, id)
+    known[id] = job
+  end
+  if type(job) == 'string' then
+    job = rows.unpack(id, job)
+    job.saved_state, job.timer, job.in_line = job.state, wake_at(job), job.state == 'queued'
+    known[id] = job
+  end
+  return job or nil
+end
+
+-- Those of these jobs that exist.
+function jobs.get_all(ids)
+  jobs.load(ids)
+  local found = {}
+  for i = 1, #ids do found[#found + 1] = jobs.get(ids[i]) end
+  return found
+end
+
+function jobs.touch(job)
+  if job.fresh then return end
+  if job.fresh == nil then changed[#changed + 1] = job end
+  job.fresh, fresh[#fresh + 1] = true, job
+end
+
+function jobs.add(job)
+  known[job.id] = job
+  jobs.touch(job)
+end
+
+function jobs.forget(job)
+  job.state, job.deadline, known[job.id] = nil, nil, false
+  jobs.touch(job)
+end
+
+function jobs.child_id(brood, position)
+  return string.format('%s.%d', brood, position)
+end
+
+function jobs.stream(job)
+  local by_name = streams[job.queue]
+  if not by_name then
+    by_name = {}
+    streams[job.queue] = by_name
+  end
+  local stream = by_name[job.name]
+  if not stream then
+    local id = cjson.encode({job.queue, job.name})
+    stream = {id = id, line = keys.line(id), top_groups = {}, step_groups = {}}
+    by_name[job.name] = stream
+  end
+  return stream
+end
+
+-- The jobs changed since the last call, with their timers brought up to date.
+function jobs.take_fresh()
+  local taken = fresh
+  fresh = {}
+  for i = 1, #taken do
+    local job = taken[i]
+    local timer = wake_at(job)
+    if timer ~= job.timer then
+      if timer then put('ZADD', keys.timers, timer, job.id) else put('ZREM', keys.timers, job.id) end
+      job.timer = timer
+    end
+    job.fresh = false
+  end
+  return taken
+end
+
+local function group_of(job, state)
+  local stream = jobs.stream(job)
+  local groups = job.parent and stream.step_groups or stream.top_groups
+  if not groups[state] then
+    local group = cjson.encode({state, not job.parent, job.queue, job.name})
+    put('SADD', keys.groups, group)
+    groups[state] = keys.group(group)
+  end
+  return groups[state]
+end
+
+local function refile(job)
+  local old, new = job.saved_state, job.state
+  if old then put('ZREM', group_of(job, old), job.id) end
+  if new then put('ZADD', group_of(job, new), job.seq, job.id) end
+  if not job.parent then
+    if states.FINISHED[old] then put('ZREM', keys.finished(old), job.id) end
+    if states.FINISHED[new] then put('ZADD', keys.finished(new), job.finished_at, job.id) end
+  elseif new then
+    local brood, position = job.id:match('^(.*)%.(.*)$')
+    writes.set_byte(keys.brood(brood), position, states.LETTERS[new]:byte())
+  end
+end
+
+function jobs.save()
+  for i = 1, #changed do
+    local job = changed[i]
+    if job.state ~= job.saved_state then refile(job) end
+    if job.state then
+      put('HSET', keys.jobs, job.id, rows.pack(job))
+    else
+      put('HDEL', keys.jobs, job.id)
+    end
+  end
+end
+
+return jobs

@@ -1,0 +1,64 @@
+-- What a script has to tell: facts, the tally of jobs that finished, and a hint to other workers.
+
+local call = require('call')
+local keys = require('keys')
+local writes = require('writes')
+
+local journal = {
+  news = false, -- whether other workers have reason to look
+}
+
+local BATCH = 1000
+local MINUTE = 60000000
+local null = cjson.null
+
+local batches, finished = {}, {}
+
+function journal.add(fact)
+  local batch = batches[#batches]
+  if not batch or #batch == BATCH then
+    batch = {}
+    batches[#batches + 1] = batch
+  end
+  batch[#batch + 1] = fact
+end
+
+function journal.record(what, job, reason, data)
+  journal.add({
+    what, job.kind, job.id, job.name, job.attempts, job.root or null, reason or null, data or null,
+  })
+end
+
+function journal.count_finished(state)
+  finished[state] = (finished[state] or 0) + 1
+end
+
+-- Returns the JSON of each batch of facts, and its id in the stream.
+function journal.save()
+  for state, count in pairs(finished) do
+    writes.increment(keys.activity, call.exact(call.now - call.now % MINUTE) .. ':' .. state, count)
+  end
+  local texts, ids = {}, {}
+  for i, batch in ipairs(batches) do
+    texts[i] = cjson.encode(batch)
+    ids[i] = redis.call('XADD', keys.events, '0-*', 'time', call.exact(call.now), 'facts', texts[i])
+  end
+  -- A user who may not publish loses only the hint.
+  if journal.news then redis.pcall('PUBLISH', keys.hints, '') end
+  return texts, ids
+end
+
+-- The number, time and JSON of each of the first batches from a number on.
+function journal.read(first, most)
+  local found = redis.call('XRANGE', keys.events, '0-' .. call.exact(first), '+', 'COUNT', most)
+  for i, entry in ipairs(found) do
+    found[i] = {journal.number(entry[1]), tonumber(entry[2][2]), entry[2][4]}
+  end
+  return found
+end
+
+function journal.number(id)
+  return tonumber(id:sub(3))
+end
+
+return journal

@@ -1,0 +1,54 @@
+-- Every key of a namespace. They share the prefix `treadle:{namespace}:`, whose braces put them in
+-- one slot of a cluster. None has a TTL.
+--
+-- A *stream* is a queue and a job name, as JSON. A *route* is a job's gate keys, as JSON, or ''
+-- for none. A *rank* is a job's priority and arrival, packed so that the best sorts first. Sorted
+-- sets that hold ranks score everything 0, as no score could hold both numbers exactly.
+
+local prefix = KEYS[1]:sub(1, -#'meta' - 1)
+
+local function family(name)
+  return function(member) return prefix .. name .. member end
+end
+
+return {
+  meta = KEYS[1],                    -- hash: version, and the counters seq, turn and trimmed
+  hints = prefix .. 'hints',         -- not a key: the channel that tells workers to look
+
+  jobs = prefix .. 'jobs',           -- hash: id -> packed row
+  documents = family('documents:'),  -- hash by kind (payload, result...): id -> text
+  unique = prefix .. 'unique',       -- hash: unique key -> the last job to take it
+  timers = prefix .. 'timers',       -- zset: id, by when it is due or reaches its deadline
+  groups = prefix .. 'groups',       -- set: [state, is top-level, queue, name] as JSON
+  group = family('group:'),          -- zset by group: id, by arrival
+  finished = family('finished:'),    -- zset by state: top-level id, by when it finished
+  brood = family('brood:'),          -- string by brood: a letter for each child's state
+
+  stocked = prefix .. 'stocked',     -- set: streams that may have something to claim
+  line = family('line:'),            -- zset by stream and route: rank id, of queued jobs
+  tree = family('tree:'),            -- zset by root: stream NUL route NUL rank id, of queued steps
+  routes = prefix .. 'routes',       -- hash: route -> its turn, and its lane in each stream
+  lanes = family('lanes:'),          -- zset by gate ('' for open): stream NUL lane's rank route
+  gates = prefix .. 'gates',         -- hash: gate key -> packed level
+  gate_keys = prefix .. 'gate-keys', -- zset: the same keys, in order
+  holders = prefix .. 'holders',     -- zset: gate key NUL id NUL holder, for each slot taken
+  refills = prefix .. 'refills',     -- zset: awaited throttle, by when its next token comes
+  buckets = prefix .. 'buckets',     -- zset: throttle, by when its bucket is full again
+
+  queues = prefix .. 'queues',       -- hash: queue -> its settings, as JSON
+  busy = prefix .. 'busy',           -- hash: queue -> how many of its jobs are claimed
+  workers = prefix .. 'workers',     -- hash: worker -> its record, as JSON
+  leases = prefix .. 'leases',       -- zset: worker, by when its lease runs out
+  claims = family('claims:'),        -- set by worker: id
+  replies = prefix .. 'replies',     -- hash: worker -> what its last exchange gave it
+
+  backlog = prefix .. 'backlog',     -- zset: roots with unfinished sweeps, in turn
+  sweeps = family('sweeps:'),        -- list by root: packed sweep
+  stages = prefix .. 'stages',       -- zset: stages that no sweep needs, by when last written
+  stage = family('stage:'),          -- hash by stage: number -> chunk, published, merged:position
+
+  events = prefix .. 'events',       -- stream: 0-number -> time, and facts as JSON
+  activity = prefix .. 'activity',   -- hash: minute:state -> jobs
+  schedules = prefix .. 'schedules', -- hash: name -> its record, as JSON
+  due = prefix .. 'due',             -- zset: schedule name, by when it is due
+}

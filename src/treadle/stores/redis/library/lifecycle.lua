@@ -1,0 +1,95 @@
+-- The moves of one job, from which everything in the store contract is made.
+
+local call = require('call')
+local documents = require('documents')
+local gates = require('gates')
+local jobs = require('jobs')
+local journal = require('journal')
+local lines = require('lines')
+local states = require('states')
+
+local life = {
+  resting = {}, -- steps that have come to rest, whose runs have yet to hear of it
+}
+
+local now = call.now
+
+-- A job that becomes `queued` joins its line at the next `transaction.sync`.
+function life.move(job, state)
+  if job.in_line then lines.leave(job) end
+  job.state = state
+  jobs.touch(job)
+end
+
+function life.queue(job)
+  if job.phase == 'gather' then job.deadline = nil end
+  life.move(job, 'queued')
+  journal.news = true
+end
+
+-- Put a job where it now belongs. Call it whenever something stops holding the job.
+function life.proceed(job)
+  if job.claimed or job.pending then
+    if not job.finished_at then life.move(job, 'waiting') end
+    return
+  end
+  if job.finished_at or job.phase ~= 'gather' then
+    while job.slots do gates.free_slot(job, #job.slots) end
+  end
+  if job.finished_at then
+    if job.parent then life.resting[#life.resting + 1] = job end
+  elseif job.blockers then
+    life.move(job, 'waiting')
+  elseif job.run_at > now and job.phase ~= 'gather' then
+    life.move(job, job.started and 'retrying' or 'scheduled')
+    journal.news = true
+  else
+    life.queue(job)
+  end
+end
+
+-- Give a job that has not started its due time, and the expiry that counts from it.
+function life.make_due(job, at)
+  job.run_at = at
+  job.deadline = job.expires_in and states.ATTEMPT_PHASES[job.phase] and at + job.expires_in or nil
+  life.proceed(job)
+end
+
+-- Every job that finishes, however it does, finishes here.
+function life.finish(job, state, reason, error)
+  life.move(job, state)
+  job.finished_at, job.reason, job.deadline = now, reason, nil
+  if error or (reason and job.token > 0) then documents.set(job, 'error', error) end
+  journal.count_finished(state)
+  journal.record(state, job, reason, error)
+  life.proceed(job)
+end
+
+-- Move the open attempt, if there is one, to the job's history.
+function life.archive(job, ending, error)
+  if not job.started_at then return end
+  local history = cjson.decode(documents.get(job, 'history') or '[]')
+  history[#history + 1] = {
+    job.attempts, job.worker or cjson.null, call.exact(job.started_at),
+    call.exact(job.finished_at or now), ending, error or cjson.null,
+  }
+  if #history > states.MAX_HISTORY then table.remove(history, 1) end
+  documents.set(job, 'history', cjson.encode(history))
+  job.started_at = nil
+end
+
+function life.revive(job, restart)
+  local ending = job.reason == states.CRASHED and 'crashed' or job.state
+  life.archive(job, ending, job.started_at and documents.get(job, 'error'))
+  if job.phase == 'gather' or job.phase == 'resume' then
+    job.phase = restart and 'run' or 'resume'
+  end
+  job.attempts, job.crashes = 0, nil
+  job.started, job.closing, job.timed_out = false, nil, nil
+  job.finished_at, job.reason = nil, nil
+  life.move(job, 'waiting')
+  for _, kind in ipairs({'error', 'tries', 'progress'}) do documents.set(job, kind, nil) end
+  journal.record('enqueued', job, states.REDRIVEN)
+end
+
+return life

@@ -1,0 +1,217 @@
+-- Choosing the next jobs for a worker. Each line in its scope *offers* its first job: the ungated
+-- ones from one heap, and the lanes, in their turns, from another.
+
+local call = require('call')
+local cursors = require('cursors')
+local gates = require('gates')
+local heap = require('heap')
+local jobs = require('jobs')
+local journal = require('journal')
+local keys = require('keys')
+local lanes = require('lanes')
+local lines = require('lines')
+local runs = require('runs')
+local timers = require('timers')
+local writes = require('writes')
+
+local offers = {
+  patience = 1000, -- how many more times it may look at a job or a lane in vain
+}
+
+local scope = call.args.scope
+local names, queues = call.set_of(scope.names), scope.queues and call.set_of(scope.queues)
+
+local ungated, gated = {}, {}
+local queue_of = {} -- stream -> its queue, or false if it is out of scope
+local room = {}     -- queue -> how many more claims it allows
+local offered = {}  -- the lanes that have been in the heap
+local shut = {}     -- the keys of the gates that were found shut
+
+local function room_in(queue)
+  local settings = cjson.decode(redis.call('HGET', keys.queues, queue) or '{}')
+  if settings.paused then return 0 end
+  if not settings.concurrency then return math.huge end
+  return settings.concurrency - (redis.call('HGET', keys.busy, queue) or 0)
+end
+
+local function in_scope(stream)
+  if queue_of[stream] == nil then
+    local queue, name = unpack(cjson.decode(stream))
+    queue_of[stream] = names[name] and (not queues or queues[queue]) and queue or false
+    if queue_of[stream] then room[queue] = room[queue] or room_in(queue) end
+  end
+  return queue_of[stream] and room[queue_of[stream]] > 0
+end
+
+local function first_job(offer)
+  local id = cursors.peek(offer.line)
+  return id and jobs.get(id)
+end
+
+-- Offers
+
+-- `route` is nil for an ungated line. Such an offer leaves the lane, if there is one, as it is.
+local function offer_line(stream, line, route)
+  local offer = {queue = queue_of[stream], line = line, route = route}
+  local job = first_job(offer)
+  if not job then return false end
+  offer.priority, offer.turn, offer.seq = job.priority, route and route.turn or 0, job.seq
+  heap.push(route and gated or ungated, offer)
+  return true
+end
+
+-- The lane's line is read only if the offer comes to the top. So is the lane that is `behind` it.
+local function offer_lane(lane, priority, turn, seq, behind)
+  offered[lane] = true
+  heap.push(gated, {
+    queue = queue_of[lane.stream], lane = lane, route = lane.route, behind = behind,
+    priority = priority, turn = turn, seq = seq,
+  })
+end
+
+local function offer_next_lane(cursor)
+  local lane, priority, turn, seq = lanes.pop(cursor)
+  if lane then offer_lane(lane, priority, turn, seq, cursor) end
+  return lane ~= nil
+end
+
+local function offer_reopened(lane)
+  if in_scope(lane.stream) and not offered[lane] then
+    offer_lane(lane, lane.priority, lane.route.turn, lane.seq)
+  end
+end
+
+local function gather_from_streams(free)
+  local streams = {}
+  for _, stream in ipairs(redis.call('SMEMBERS', keys.stocked)) do
+    if in_scope(stream) then streams[#streams + 1] = stream end
+  end
+  local share = math.floor(free / #streams) + 1
+  for _, stream in ipairs(streams) do
+    local has_jobs = offer_line(stream, lines.open(stream, '', share))
+    local has_lanes = offer_next_lane(lanes.open_cursor(stream, share))
+    if not (has_jobs or has_lanes) then writes.put('SREM', keys.stocked, stream) end
+  end
+end
+
+local function gather_from_tree(root)
+  local function offer(stream, route, line)
+    offer_line(stream, line, route ~= '' and lanes.route(route) or nil)
+  end
+  local job = jobs.get(root)
+  if job and job.state == 'queued' and in_scope(jobs.stream(job).id) then
+    offer(jobs.stream(job).id, lines.route(job), cursors.over({root}))
+  end
+  for _, stream in ipairs(cursors.branches(keys.tree(root), '', math.huge)) do
+    if in_scope(stream) then
+      for _, route in ipairs(cursors.branches(keys.tree(root), stream .. '\0', 500)) do
+        offer(stream, route, lines.open(stream, route, 2, root))
+      end
+    end
+  end
+end
+
+function offers.gather(free)
+  if scope.root then gather_from_tree(scope.root) else gather_from_streams(free) end
+end
+
+-- Gates
+
+-- The first of the job's gates that is shut.
+local function find_shut(job)
+  local first
+  for _, gate in ipairs(job.gates) do
+    if not gates.has_room(gate) then first, shut[gate[1]] = first or gate[1], true end
+  end
+  return first
+end
+
+-- The lane may have been opened for room that it has not used. The next in line gets the chance.
+local function pass_room_on(lane)
+  local route = lane.route
+  route.gate_keys = route.gate_keys or cjson.decode(route.id)
+  for _, key in ipairs(route.gate_keys) do
+    if not shut[key] then lanes.reopen(key, offer_reopened) end
+  end
+end
+
+-- Rank the first offer of a heap by the job now at its front, or withdraw it if there is none.
+local function update(from)
+  local offer = from[1]
+  local job, lane = first_job(offer), offer.lane
+  if job then
+    offer.priority, offer.seq = job.priority, job.seq
+    if offer.route then offer.turn = offer.route.turn end
+    heap.sink(from)
+  else
+    heap.pop(from)
+  end
+  if lane then
+    if job then lanes.face(lane, job) else lanes.wait_on(lane, nil) end
+    pass_room_on(lane)
+  end
+end
+
+local function hold(offer, job, key)
+  heap.pop(gated)
+  if offer.lane then
+    lanes.wait_on(offer.lane, key)
+    journal.record('limited', job, key)
+    pass_room_on(offer.lane)
+  end
+end
+
+-- Choosing
+
+-- The job of the first offer if it can start. Otherwise this deals with what is in the way.
+local function examine(from)
+  local offer = from[1]
+  if room[offer.queue] <= 0 then return heap.pop(from) end
+  if not offer.line then
+    offer.line = lines.open(offer.lane.stream, offer.route.id, 4)
+    -- That lane was saved with a later rank, so this offer stays first.
+    if offer.behind then offer_next_lane(offer.behind) end
+  end
+  local job = first_job(offer)
+  if not job or job.seq ~= offer.seq or (offer.route and offer.turn ~= offer.route.turn) then
+    return update(from)
+  end
+  runs.catch_up(job)
+  timers.check_deadline(job)
+  if job.state ~= 'queued' then
+    cursors.pop(offer.line)
+    return update(from)
+  end
+  local key = offer.route and find_shut(job)
+  if key then return hold(offer, job, key) end
+  return job
+end
+
+local function best(from)
+  while from[1] and offers.patience > 0 do
+    local job = examine(from)
+    if job then return job end
+    offers.patience = offers.patience - 1
+  end
+end
+
+-- The next job to start, which has been passed through its gates.
+function offers.take()
+  local plain, keyed = best(ungated), best(gated)
+  local from, job = ungated, plain
+  if keyed and not (plain and (plain.priority > keyed.priority
+    or plain.priority == keyed.priority and plain.seq < keyed.seq)) then
+    from, job = gated, keyed
+    gates.admit(job)
+    find_shut(job)
+    lanes.send_to_back(gated[1].route)
+  end
+  if job then
+    room[job.queue] = room[job.queue] - 1
+    cursors.pop(from[1].line)
+    update(from)
+  end
+  return job
+end
+
+return offers

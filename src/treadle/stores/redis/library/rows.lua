@@ -1,0 +1,63 @@
+-- A job as bytes. The fields that every job has are one struct. The rest are nil unless they
+-- apply, and follow it as MessagePack, so that a plain job pays nothing for them.
+
+local rows = {}
+
+local COMMON = '<sssssBBi4I4I4I6dddds'
+local NEVER = -1
+
+-- A field's place in this list is what is stored, so add to the end only.
+local RARE = {
+  'parent', 'root', 'step', 'optional', 'ends_run',
+  'blockers',   -- upstreams that have not passed
+  'dependents', -- their positions, as six hex digits each
+  'brood', 'size',
+  'pending',    -- children that have not come to rest
+  'closed',     -- the reason for which everything below it is to end
+  'closing', 'timed_out', 'gates',
+  'slots',      -- {gate key, holder} of each that it has
+  'expires_in',
+  'deadline',   -- its expiry until it starts; a run's timeout while it waits
+  'unique',     -- {key, mode, window}
+  'request',    -- the last cancel or redrive
+  'reason', 'crashes',
+  'bulk',       -- the size of each of its large documents
+}
+
+function rows.pack(job)
+  local rare
+  for place = 1, #RARE do
+    local value = job[RARE[place]]
+    if value then
+      rare = rare or {}
+      rare[place] = value
+    end
+  end
+  return struct.pack(
+    COMMON, job.state, job.phase, job.kind, job.queue, job.name,
+    job.claimed and 1 or 0, job.started and 1 or 0, job.priority, job.token, job.attempts, job.seq,
+    job.enqueued_at, job.run_at, job.started_at or NEVER, job.finished_at or NEVER, job.worker or ''
+  ) .. (rare and cmsgpack.pack(rare) or '')
+end
+
+function rows.unpack(id, row)
+  local state, phase, kind, queue, name, claimed, started, priority, token, attempts, seq,
+    enqueued_at, run_at, started_at, finished_at, worker, rest = struct.unpack(COMMON, row)
+  local job = {
+    id = id, state = state, phase = phase, kind = kind, queue = queue, name = name,
+    claimed = claimed == 1,
+    started = started == 1, -- since it was enqueued or redriven
+    priority = priority, token = token, attempts = attempts,
+    seq = seq, -- its order of arrival
+    enqueued_at = enqueued_at, run_at = run_at,
+    started_at = started_at ~= NEVER and started_at or nil,
+    finished_at = finished_at ~= NEVER and finished_at or nil,
+    worker = worker ~= '' and worker or nil,
+  }
+  if rest <= #row then
+    for place, value in pairs(cmsgpack.unpack(row:sub(rest))) do job[RARE[place]] = value end
+  end
+  return job
+end
+
+return rows

@@ -1,0 +1,224 @@
+-- Whatever concerns a run's children. There may be very many, so each of these is a sweep.
+
+local call = require('call')
+local documents = require('documents')
+local intake = require('intake')
+local jobs = require('jobs')
+local keys = require('keys')
+local life = require('lifecycle')
+local stages = require('stages')
+local states = require('states')
+local sweeps = require('sweeps')
+
+local runs = {}
+
+local now = call.now
+local DIGITS = 6 -- of each position in `dependents`
+
+local function begin(run, sweep)
+  sweep.run, sweep.brood, sweep.size, sweep.at = run.id, run.brood, run.size, 0
+  sweeps.run(run.root or run.id, sweep)
+end
+
+-- Visit the children that a sweep has yet to see. True once there are no more.
+local function each_child(sweep, visit)
+  while sweep.at < sweep.size and sweeps.budget > 0 do
+    local ids = {}
+    for i = 1, math.min(sweep.size - sweep.at, sweeps.budget) do
+      ids[i] = jobs.child_id(sweep.brood, sweep.at + i - 1)
+    end
+    sweep.at = sweep.at + #ids
+    sweeps.spend(#ids)
+    for _, child in ipairs(jobs.get_all(ids)) do visit(child) end
+  end
+  return sweep.at == sweep.size
+end
+
+-- Counts are nil at zero.
+local function less_one(count)
+  return count > 1 and count - 1 or nil
+end
+
+local function stop_waiting_for_one(run)
+  run.pending = less_one(run.pending)
+  jobs.touch(run)
+  -- A run that timed out is already on its way to gather.
+  if not run.pending and run.state ~= 'queued' and run.state ~= 'running' then life.proceed(run) end
+end
+
+local function set_out(step, at)
+  if step.blockers then step.run_at = at else life.make_due(step, at) end
+end
+
+-- Deleting
+
+function runs.discard_children(run)
+  if run.brood then begin(run, {kind = 'discard'}) end
+end
+
+function runs.delete(job)
+  life.move(job, nil)
+  documents.remove_all(job)
+  jobs.forget(job)
+  runs.discard_children(job)
+end
+
+function sweeps.kinds.discard(sweep)
+  local done = each_child(sweep, runs.delete)
+  if done then redis.call('DEL', keys.brood(sweep.brood)) end
+  return done
+end
+
+-- Expanding and resuming
+
+function runs.expand(run, expansion)
+  runs.discard_children(run)
+  run.brood, run.size = expansion.brood, expansion.size
+  run.pending, run.closed = run.size > 0 and run.size or nil, nil
+  documents.set(run, 'plan', expansion.plan)
+  life.proceed(run)
+  stages.publish(expansion.steps)
+  begin(run, {kind = 'expand', root = run.root or run.id, list = expansion.steps})
+end
+
+function sweeps.kinds.expand(sweep)
+  local done = stages.take_in(sweep.list, function(steps)
+    for _, step in ipairs(steps) do
+      local new, name, phase, upstreams, optional, ends_run, dependents = unpack(step, 1, 7)
+      local job = intake.insert(new, sweep.root)
+      job.parent, job.step, job.phase = sweep.run, name, phase
+      job.optional, job.ends_run = optional, ends_run
+      if dependents ~= '' then job.dependents = dependents end
+      if upstreams[1] then
+        job.blockers = #upstreams
+        documents.set(job, 'upstreams', cjson.encode(upstreams))
+      end
+      set_out(job, job.run_at)
+    end
+  end)
+  if done and sweep.list.stage then stages.drop(sweep.list.stage) end
+  return done
+end
+
+function runs.resume(run)
+  run.pending, run.closed = (run.pending or 0) + 1, nil -- It waits for the sweep too.
+  life.proceed(run)
+  run.size = run.size or 0
+  begin(run, {kind = 'resume'})
+end
+
+function sweeps.kinds.resume(sweep)
+  local run = jobs.get(sweep.run)
+  local done = each_child(sweep, function(child)
+    if states.passes(child) then return end
+    run.pending = run.pending + 1
+    life.revive(child, false)
+    set_out(child, now)
+  end)
+  if done then stop_waiting_for_one(run) else jobs.touch(run) end
+  return done
+end
+
+-- Closing: a cancel, a timeout, or an early end
+
+local function close(job, reason)
+  if job.finished_at then return end
+  if reason ~= states.RUN_ENDED then
+    life.finish(job, 'cancelled', reason)
+  elseif job.claimed or job.phase == 'gather' then
+    job.closing = true
+    jobs.touch(job)
+  else
+    life.finish(job, 'skipped', reason)
+  end
+  runs.close_below(job, reason)
+end
+
+-- The mark on the run takes effect at once, through `catch_up`; the sweep makes it visible.
+function runs.close_below(run, reason)
+  local overrules = not run.closed or (run.closed == states.RUN_ENDED and reason ~= run.closed)
+  if run.pending and overrules then
+    run.closed = reason
+    jobs.touch(run)
+    begin(run, {kind = 'close', reason = reason})
+  end
+end
+
+function sweeps.kinds.close(sweep)
+  return each_child(sweep, function(child) close(child, sweep.reason) end)
+end
+
+-- Do to a job now what a sweep is on its way to do. Call it before acting on a job's state.
+function runs.catch_up(job)
+  if not (job.root and sweeps.unfinished(job.root)) then return end
+  local run = jobs.get(job.parent)
+  while run and not job.finished_at do
+    if run.closed then close(job, run.closed) end
+    run = run.parent and jobs.get(run.parent)
+  end
+end
+
+-- Coming to rest
+
+-- The ids of some of a step's dependents, after the first `skipped`.
+local function dependents_of(step, skipped, most)
+  local ids, text = {}, step.dependents or ''
+  local brood = step.id:match('^[^.]*')
+  for at = skipped * DIGITS + 1, math.min(#text, (skipped + most) * DIGITS), DIGITS do
+    ids[#ids + 1] = jobs.child_id(brood, tonumber(text:sub(at, at + DIGITS - 1), 16))
+  end
+  return ids
+end
+
+local function tell(dependent, passed)
+  if passed then
+    -- A finished dependent keeps count too, for the day that its run is resumed.
+    dependent.blockers = less_one(dependent.blockers)
+    jobs.touch(dependent)
+    if not (dependent.blockers or dependent.finished_at) then
+      life.make_due(dependent, math.max(dependent.run_at, now))
+    end
+  elseif not dependent.finished_at then
+    life.finish(dependent, 'cancelled', states.UPSTREAM_FAILED)
+  end
+end
+
+-- `at` steps are done with, and `told` of the next one's dependents have been told.
+function sweeps.kinds.rest(sweep)
+  jobs.load(sweep.steps)
+  while sweep.at < #sweep.steps and sweeps.budget > 0 do
+    local step = jobs.get(sweep.steps[sweep.at + 1])
+    if step.dependents then
+      local ids = dependents_of(step, sweep.told, sweeps.budget)
+      for _, dependent in ipairs(jobs.get_all(ids)) do
+        runs.catch_up(dependent)
+        tell(dependent, states.passes(step))
+      end
+      sweeps.spend(#ids)
+      sweep.told = sweep.told + #ids
+      if sweep.told * DIGITS < #step.dependents then return false end
+    end
+    stop_waiting_for_one(jobs.get(step.parent))
+    sweep.at, sweep.told = sweep.at + 1, 0
+    sweeps.spend(1)
+  end
+  return sweep.at == #sweep.steps
+end
+
+-- Tell dependents and parents of the steps that came to rest, a wave at a time.
+function runs.pass_on()
+  while life.resting[1] do
+    local roots, steps_of = {}, {}
+    for _, step in ipairs(life.resting) do
+      if not steps_of[step.root] then roots[#roots + 1], steps_of[step.root] = step.root, {} end
+      table.insert(steps_of[step.root], step.id)
+    end
+    life.resting = {}
+    jobs.load(roots)
+    for _, root in ipairs(roots) do
+      sweeps.run(root, {kind = 'rest', steps = steps_of[root], at = 0, told = 0})
+    end
+  end
+end
+
+return runs

@@ -1,0 +1,71 @@
+-- A long list of jobs is uploaded to a *stage* in numbered chunks, where it has no effect. One
+-- write publishes it, as a sweep that takes the chunks in; from then on all of it will exist.
+--
+-- A list arrives as {items} if it is short, and otherwise as {stage, chunks}.
+
+local call = require('call')
+local keys = require('keys')
+local sweeps = require('sweeps')
+
+local stages = {}
+
+local function is_published(stage)
+  return redis.call('HEXISTS', keys.stage(stage), 'published') == 1
+end
+
+-- `trim` drops a stage some time after this, unless it is published meanwhile.
+function stages.leave(stage)
+  redis.call('ZADD', keys.stages, call.now, stage)
+end
+
+function stages.upload(stage, number, chunk)
+  if is_published(stage) then return end
+  redis.call('HSET', keys.stage(stage), number, chunk)
+  stages.leave(stage)
+end
+
+function stages.drop(stage)
+  redis.call('UNLINK', keys.stage(stage))
+  redis.call('ZREM', keys.stages, stage)
+end
+
+function stages.abandon(stage)
+  if not is_published(stage) then stages.drop(stage) end
+end
+
+-- Call it before writing anything, as it fails the script.
+function stages.check(list)
+  if list.stage and not is_published(list.stage)
+    and redis.call('HLEN', keys.stage(list.stage)) ~= list.chunks then
+    error(redis.error_reply('LOST part of an upload is gone, so none of it was stored'))
+  end
+end
+
+-- False if it was published before.
+function stages.publish(list)
+  if not list.stage then return true end
+  if redis.call('HSETNX', keys.stage(list.stage), 'published', 1) == 0 then return false end
+  redis.call('ZREM', keys.stages, list.stage)
+  return true
+end
+
+-- Give `take` each chunk, and how many items came before it. True once there are no more.
+function stages.take_in(list, take)
+  if list.items then
+    sweeps.spend(#list.items)
+    take(list.items, 0)
+    return true
+  end
+  list.chunks_taken, list.items_taken = list.chunks_taken or 0, list.items_taken or 0
+  if sweeps.budget > 0 then
+    local key, number = keys.stage(list.stage), list.chunks_taken + 1
+    local items = cjson.decode(redis.call('HGET', key, number))
+    redis.call('HDEL', key, number)
+    sweeps.spend(math.max(#items, sweeps.budget)) -- A chunk is full, of items or of bytes.
+    take(items, list.items_taken)
+    list.chunks_taken, list.items_taken = number, list.items_taken + #items
+  end
+  return list.chunks_taken == list.chunks
+end
+
+return stages

@@ -1,0 +1,46 @@
+-- What the clock asks for.
+
+local call = require('call')
+local gates = require('gates')
+local jobs = require('jobs')
+local keys = require('keys')
+local life = require('lifecycle')
+local runs = require('runs')
+local states = require('states')
+local sweeps = require('sweeps')
+
+local timers = {}
+
+local BATCH = 1000
+
+function timers.check_deadline(job)
+  if not job.deadline or job.deadline > call.now then return end
+  if job.phase == 'gather' then
+    job.timed_out = true
+    life.queue(job)
+    runs.close_below(job, states.RUN_TIMED_OUT)
+  else
+    life.finish(job, 'expired')
+  end
+end
+
+function timers.tick()
+  for _, job in ipairs(jobs.get_all(call.up_to(keys.timers, call.now, BATCH))) do
+    runs.catch_up(job)
+    if job.state == 'scheduled' or job.state == 'retrying' then life.proceed(job) end
+    timers.check_deadline(job)
+  end
+  gates.refill(BATCH)
+  runs.pass_on()
+  sweeps.carry_on(nil, runs.pass_on)
+end
+
+-- The time until there is something to do, if there ever is.
+function timers.wake_in()
+  if sweeps.any() then return 0 end
+  local timer, refill = call.lowest_score(keys.timers), call.lowest_score(keys.refills)
+  local soonest = math.min(timer or math.huge, refill or math.huge)
+  return (timer or refill) and math.max(0, soonest - call.now)
+end
+
+return timers

@@ -1,0 +1,59 @@
+-- Bringing Redis up to date with what a script has done in memory.
+
+local documents = require('documents')
+local gates = require('gates')
+local jobs = require('jobs')
+local journal = require('journal')
+local keys = require('keys')
+local lanes = require('lanes')
+local lines = require('lines')
+local runs = require('runs')
+local sweeps = require('sweeps')
+local writes = require('writes')
+
+local transaction = {}
+
+local function line_up(changed)
+  local stocked = {}
+  for i = 1, #changed do
+    local job = changed[i]
+    if job.state == 'queued' and not job.in_line then
+      local stream, route = lines.join(job)
+      if route == '' then stocked[stream] = true else lanes.join(stream, route, job) end
+    end
+  end
+  for stream in pairs(stocked) do writes.put('SADD', keys.stocked, stream) end
+end
+
+local function prepare()
+  runs.pass_on()
+  line_up(jobs.take_fresh())
+  for key in pairs(gates.take_freed()) do lanes.reopen(key) end
+  lanes.save()
+  gates.save()
+  documents.save()
+end
+
+-- Save all that the next part of the script may read. The rows can wait: it has them in memory.
+function transaction.sync()
+  prepare()
+  writes.flush()
+end
+
+-- Save everything. Returns the JSON of each batch of facts, and its id in the stream.
+function transaction.commit()
+  prepare()
+  jobs.save()
+  local facts, ids = journal.save()
+  writes.flush()
+  return facts, ids
+end
+
+-- Commit, and make the reply: the value with the backlogs that were begun, and then the facts.
+function transaction.reply(value)
+  local facts = transaction.commit()
+  if value == nil then value = cjson.null end
+  return {cjson.encode({value, sweeps.begun}), unpack(facts)}
+end
+
+return transaction

@@ -1,0 +1,66 @@
+-- Writes wait here, so that a whole batch of jobs costs one command a key. Reads see them only
+-- after `flush`, which makes the removals before the additions.
+
+local call = require('call')
+local keys = require('keys')
+
+local writes = {}
+
+local COMMANDS = {'ZREM', 'SREM', 'HDEL', 'ZADD', 'SADD', 'HSET', 'BITFIELD'}
+local waiting, increments, counters = {}, {}, {}
+
+local function values_of(command, key)
+  local by_key = waiting[command]
+  if not by_key then
+    by_key = {}
+    waiting[command] = by_key
+  end
+  local values = by_key[key]
+  if not values then
+    values = {}
+    by_key[key] = values
+  end
+  return values
+end
+
+-- Add one or two values to a command.
+function writes.put(command, key, first, second)
+  local values = values_of(command, key)
+  local count = #values
+  values[count + 1], values[count + 2] = first, second
+end
+
+function writes.set_byte(key, offset, byte)
+  writes.put('BITFIELD', key, 'SET', 'u8')
+  writes.put('BITFIELD', key, '#' .. offset, byte)
+end
+
+function writes.increment(key, field, by)
+  local fields = increments[key] or {}
+  increments[key], fields[field] = fields, (fields[field] or 0) + by
+end
+
+-- The next value of one of the namespace's counters.
+function writes.next(counter)
+  counters[counter] = (counters[counter] or redis.call('HGET', keys.meta, counter) or 0) + 1
+  return counters[counter]
+end
+
+function writes.flush()
+  for counter, value in pairs(counters) do writes.put('HSET', keys.meta, counter, value) end
+  for _, command in ipairs(COMMANDS) do
+    if waiting[command] then
+      for key, values in pairs(waiting[command]) do call.spread(command, key, values) end
+    end
+  end
+  for key, fields in pairs(increments) do
+    for field, by in pairs(fields) do
+      if by ~= 0 and redis.call('HINCRBY', key, field, by) == 0 then
+        redis.call('HDEL', key, field)
+      end
+    end
+  end
+  waiting, increments, counters = {}, {}, {}
+end
+
+return writes

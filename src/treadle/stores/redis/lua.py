@@ -1,0 +1,44 @@
+"""Putting a script together with the library modules that it requires."""
+
+import hashlib
+import re
+from functools import cache
+from typing import NamedTuple
+
+from treadle.stores.support import sources
+
+# Redis gives scripts no `require`. This one runs a module when it is first asked for.
+_REQUIRE = """\
+local modules, loaded = {}, {}
+local function require(name)
+  loaded[name] = loaded[name] or modules[name]()
+  return loaded[name]
+end
+"""
+
+
+class Script(NamedTuple):
+    text: bytes
+    sha: bytes
+
+
+@cache
+def script(name: str) -> Script:
+    flags, _, body = _folder("scripts")[name].partition("\n")
+    modules: dict[str, str] = {}
+    _gather(body, modules)
+    definitions = [f"function modules.{key}()\n{text}end\n" for key, text in modules.items()]
+    text = "".join([flags, "\n", _REQUIRE, *definitions, body]).encode()
+    return Script(text, hashlib.sha1(text, usedforsecurity=False).hexdigest().encode())
+
+
+def _gather(text: str, modules: dict[str, str]) -> None:
+    for name in re.findall(r"require\('(\w+)'\)", text):
+        if name not in modules:
+            modules[name] = _folder("library")[name]
+            _gather(modules[name], modules)
+
+
+@cache
+def _folder(name: str) -> dict[str, str]:
+    return dict(sources("treadle.stores.redis", name))

@@ -1,0 +1,193 @@
+"""The operations of the Redis store that change nothing.
+
+Times arrive as text, and an empty list as `{}`, since that is how Redis's Lua writes JSON.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.model.ids import child_id
+from treadle.model.records import (
+    Activity,
+    Count,
+    Ending,
+    Fact,
+    Gate,
+    GateRecord,
+    Listing,
+    LoggedFact,
+    PastAttempt,
+    Query,
+    QueueRecord,
+    Record,
+    ScheduleRecord,
+    WorkerRecord,
+)
+from treadle.model.time import Micros
+from treadle.stores.contract import MOST_AHEAD, Store
+from treadle.stores.redis.server import Server
+from treadle.stores.redis.uploads import CHUNK, slices
+from treadle.stores.support import bad_cursor, cursor_expired
+
+
+class RedisReader(Store):
+    _server: Server
+
+    def now(self) -> Micros:
+        return int(self._server.run("now"))
+
+    def get(self, ids: Sequence[str]) -> list[Record]:
+        return list(map(_record, self._read("get", ids)))
+
+    def endings(self, ids: Sequence[str]) -> list[Ending]:
+        return [
+            Ending._make((*fields, _time(finished_at), result, error))
+            for *fields, finished_at, result, error in self._read("endings", ids)
+        ]
+
+    def _read(self, script: str, ids: Sequence[str]) -> Iterator[Any]:
+        done = 0
+        while done < len(ids):
+            count, found = self._server.run(script, ids=ids[done : done + CHUNK])
+            done += count
+            yield from found
+
+    def find(self, query: Query) -> Listing:
+        if query.cursor is not None and not re.fullmatch(r"[0-9]{1,14}", query.cursor):
+            raise bad_cursor(query.cursor)
+        found: list[tuple[int, str]] = []
+        while (wanted := min(query.limit + 1 - len(found), CHUNK)) > 0:
+            page = self._server.run(
+                "find", states=query.states, name=query.name, queue=query.queue,
+                top_level=query.top_level, oldest_first=query.oldest_first, limit=wanted,
+                after=str(found[-1][0]) if found else query.cursor,
+            )  # fmt: skip
+            found += page
+            if len(page) < wanted:
+                break
+        records = self.get([job_id for _, job_id in found[: query.limit]])
+        if query.states is not None:  # A job may have moved on between the two reads.
+            records = [record for record in records if record.state in query.states]
+        cursor = str(found[query.limit - 1][0]) if len(found) > query.limit else None
+        return Listing(records, cursor)
+
+    def tally(self, brood: str) -> Mapping[str, int]:
+        children, letters = self._server.run("brood", brood=brood)
+        return {state: n for state, letter in letters.items() if (n := children.count(letter))}
+
+    def children(self, brood: str, states: Sequence[str], limit: int) -> list[str]:
+        children, letters = self._server.run("brood", brood=brood)
+        wanted = {letters[state] for state in states}
+        positions = (at for at, letter in enumerate(children) if letter in wanted)
+        return [child_id(brood, position) for position in islice(positions, limit)]
+
+    def ahead(self, job_id: str) -> int:
+        return min(int(self._server.run("ahead", id=job_id)), MOST_AHEAD)
+
+    def counts(self) -> list[Count]:
+        totals: Counter[tuple[str, str, str]] = Counter()
+        for queue, name, state, jobs in self._server.run("counts"):
+            totals[queue, name, state] += jobs
+        return [Count(*key, jobs) for key, jobs in sorted(totals.items()) if jobs]
+
+    def activity(self) -> list[Activity]:
+        found = self._server.run("activity")
+        return sorted(Activity(int(minute), state, jobs) for minute, state, jobs in found)
+
+    def gates(self, keys: Sequence[str] | None, limit: int) -> list[GateRecord]:
+        return [
+            GateRecord(key, size, list(holders), _time(opens_at))
+            for key, size, holders, opens_at in islice(self._gates(keys, limit), limit)
+        ]
+
+    def _gates(self, keys: Sequence[str] | None, limit: int) -> Iterator[Any]:
+        if keys is not None:
+            for some in slices(sorted(set(keys))):
+                yield from self._server.run("gates", keys=some, limit=limit)[1]
+            return
+        after = None
+        while True:
+            after, found = self._server.run("gates", after=after, most=CHUNK, limit=limit)
+            yield from found
+            if after is None:
+                return
+
+    def workers(self) -> list[WorkerRecord]:
+        return sorted(
+            WorkerRecord(worker, info, int(seen_at), int(expires_at))
+            for worker, info, seen_at, expires_at in self._server.run("workers")
+        )
+
+    def queues(self) -> list[QueueRecord]:
+        return sorted(
+            QueueRecord(queue["name"], queue.get("paused", False), queue.get("concurrency"))
+            for queue in self._server.run("queues")
+        )
+
+    def schedules(self, names: Sequence[str] | None) -> list[ScheduleRecord]:
+        found = []
+        if names is None:
+            cursor = None
+            while cursor != "0":
+                cursor, page = self._server.run("schedules", cursor=cursor or "0")
+                found += page
+        for some in slices(names or ()):
+            found += self._server.run("schedules", names=some)[1]
+        return sorted({fields[0]: _schedule(fields) for fields in found}.values())
+
+    def due_schedules(self, within: Micros, limit: int) -> list[ScheduleRecord]:
+        return list(map(_schedule, self._server.run("schedules", within=within, limit=limit)[1]))
+
+    def events(self, after: str | None, limit: int) -> tuple[list[LoggedFact], str]:
+        """A cursor is the batch, and the place in it, of the next fact to read."""
+        if after is None:
+            return [], f"{self._server.run('events')[1] + 1}-0"
+        cursor = re.fullmatch(r"([0-9]{1,15})-([0-9]{1,9})", after)
+        if not cursor:
+            raise bad_cursor(after)
+        first, skip = int(cursor[1]), int(cursor[2])
+        trimmed, last, batches = self._server.run("events", first=first, most=min(limit, CHUNK))
+        if first > last + 1:
+            raise bad_cursor(after)
+        if first <= trimmed:
+            raise cursor_expired(after)
+        found: list[LoggedFact] = []
+        for number, time, facts in batches:
+            for place, fact in enumerate(facts[skip:], skip + 1):
+                following = f"{number}-{place}" if place < len(facts) else f"{number + 1}-0"
+                found.append(LoggedFact(following, time, Fact._make(fact)))
+            skip = 0
+            if len(found) >= limit:
+                break
+        return found, found[-1].cursor if found else after
+
+
+def _time(text: str | None) -> Micros | None:
+    return None if text is None else int(text)
+
+
+def _schedule(fields: Sequence[Any]) -> ScheduleRecord:
+    name, revision, body, due_at = fields
+    return ScheduleRecord(name, revision, body, _time(due_at))
+
+
+def _record(fields: Sequence[Any]) -> Record:
+    raw: Any = Record._make(fields)
+    record: Record = raw._replace(
+        enqueued_at=int(raw.enqueued_at),
+        run_at=int(raw.run_at),
+        started_at=_time(raw.started_at),
+        finished_at=_time(raw.finished_at),
+        upstreams=from_json(raw.upstreams or "[]"),
+        gates=[Gate(key, size, int(interval)) for key, size, interval in raw.gates],
+        history=[
+            PastAttempt(attempt, worker, int(started), int(finished), ending, error)
+            for attempt, worker, started, finished, ending, error in from_json(raw.history or "[]")
+        ],
+    )
+    return record

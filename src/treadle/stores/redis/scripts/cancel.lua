@@ -1,0 +1,21 @@
+#!lua flags=allow-oom
+-- Cancel a job and everything below it.
+-- In:  id, request
+-- Out: a change, of an `Answer`
+
+local journal = require('journal')
+local runs = require('runs')
+local states = require('states')
+local transaction = require('transaction')
+local args = require('call').args
+
+local job = require('jobs').get(args.id)
+if not job then return transaction.reply('missing') end
+if job.request == args.request then return transaction.reply('done') end
+runs.catch_up(job)
+if job.finished_at then return transaction.reply('wrong state') end
+
+job.request, journal.news = args.request, true
+require('lifecycle').finish(job, 'cancelled', states.REQUESTED)
+runs.close_below(job, states.RUN_CANCELLED)
+return transaction.reply('done')

@@ -1,0 +1,35 @@
+#!lua
+-- Make each change that finds the revision that it expects.
+-- In:  changes (`ScheduleChange`s)
+-- Out: for each, whether it is made
+
+local call = require('call')
+local intake = require('intake')
+local journal = require('journal')
+local keys = require('keys')
+
+local function apply(name, expected, revision, body, due_at, new_jobs, facts)
+  local stored = redis.call('HGET', keys.schedules, name)
+  local found = stored and cjson.decode(stored)[2] or cjson.null
+  if found ~= expected then return found == revision end
+
+  body, due_at = call.given(body), call.given(due_at)
+  if body then
+    redis.call('HSET', keys.schedules, name, cjson.encode({name, revision, body, call.exact(due_at)}))
+  else
+    redis.call('HDEL', keys.schedules, name)
+  end
+  if body and due_at then
+    redis.call('ZADD', keys.due, due_at, name)
+  else
+    redis.call('ZREM', keys.due, name)
+  end
+  for _, fact in ipairs(facts) do journal.add(fact) end
+  intake.enqueue(new_jobs, 0)
+  return true
+end
+
+local made = {}
+for i, change in ipairs(call.args.changes) do made[i] = apply(unpack(change)) end
+require('transaction').commit()
+return cjson.encode(made)

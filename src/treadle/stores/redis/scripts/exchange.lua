@@ -1,0 +1,63 @@
+#!lua flags=allow-oom
+-- Save a worker's notes, settle its outcomes, tick, and claim.
+-- In:  worker, request (an id that spots a repeat), scope {names, queues?, root?}, free,
+--      most_bytes, outcomes, notes, held?
+-- Out: a change, of {claims, revoked, wake_in, deferred}. It is `deferred` if it claimed nothing
+--      because it began a backlog: claims would lie idle while the caller finishes that.
+
+local call = require('call')
+local claims = require('claims')
+local jobs = require('jobs')
+local journal = require('journal')
+local keys = require('keys')
+local outcomes = require('outcomes')
+local sweeps = require('sweeps')
+local timers = require('timers')
+local transaction = require('transaction')
+
+local args, worker = call.args, call.args.worker
+
+local function reply(value, taken, begun, facts)
+  value.claims = claims.describe(taken)
+  return {cjson.encode({value, begun}), unpack(facts)}
+end
+
+-- A repeat gets what the lost reply held, less the claims that have been taken away since.
+local last = redis.call('HGET', keys.replies, worker)
+if last and last:sub(1, #args.request) == args.request then
+  local value, ids, begun, event_ids = cmsgpack.unpack(last:sub(#args.request + 1))
+  local taken, facts = {}, {}
+  for _, job in ipairs(jobs.get_all(ids)) do
+    if job.state == 'running' and job.worker == worker then taken[#taken + 1] = job end
+  end
+  if event_ids[1] then
+    for i, batch in ipairs(journal.read(journal.number(event_ids[1]), #event_ids)) do
+      facts[i] = batch[3]
+    end
+  end
+  return reply(value, taken, begun, facts)
+end
+
+outcomes.note(worker, args.notes)
+outcomes.settle(worker, args.outcomes)
+transaction.sync()
+timers.tick()
+local revoked = args.held and outcomes.audit(worker, args.held) or {}
+transaction.sync()
+
+local registered, deferred = redis.call('ZSCORE', keys.leases, worker), #sweeps.begun > 0
+local taken, more = {}, false
+if registered and args.free > 0 and not deferred then
+  taken, more = claims.take(worker, args.free, args.most_bytes)
+end
+local facts, event_ids = transaction.commit()
+
+local wake_in = more and 0 or timers.wake_in()
+local value = {revoked = revoked, deferred = deferred, wake_in = wake_in and call.exact(wake_in)}
+if registered and (taken[1] or facts[1]) then
+  local ids = {}
+  for i = 1, #taken do ids[i] = taken[i].id end
+  local packed = cmsgpack.pack(value, ids, sweeps.begun, event_ids)
+  redis.call('HSET', keys.replies, worker, args.request .. packed)
+end
+return reply(value, taken, sweeps.begun, facts)

@@ -1,0 +1,26 @@
+#!lua flags=no-writes
+-- The gates that have a slot taken or have no token, among some keys or the next page of all.
+-- In:  keys?, after? (a key), most (keys to look at), limit
+-- Out: [the last key looked at, or null at the end; `GateRecord`s]
+
+local call = require('call')
+local gates = require('gates')
+local keys = require('keys')
+local args = call.args
+
+local from = args.after and '(' .. args.after or '-'
+local page = args.keys or redis.call('ZRANGEBYLEX', keys.gate_keys, from, '+', 'LIMIT', 0, args.most)
+
+local found = {}
+for _, key in ipairs(page) do
+  if #found == args.limit then break end
+  local level = gates.level(key)
+  if level.taken > 0 then
+    local holders = redis.call('ZRANGEBYLEX', keys.holders, '[' .. key .. '\0', '(' .. key .. '\1')
+    for i, holding in ipairs(holders) do holders[i] = holding:match('^%Z*', #key + 2) end
+    found[#found + 1] = {key, level.size, holders, cjson.null}
+  elseif level.opens_at > call.now then
+    found[#found + 1] = {key, level.size, {}, call.exact(level.opens_at)}
+  end
+end
+return cjson.encode({not args.keys and page[args.most] or cjson.null, found})

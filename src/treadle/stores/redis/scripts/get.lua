@@ -1,0 +1,25 @@
+#!lua flags=no-writes
+-- In:  ids
+-- Out: [how many of the ids were dealt with, the `Record`s of those that exist]. Upstreams and
+--      history are JSON text, or null.
+
+local call = require('call')
+
+local exact, null = call.exact, cjson.null
+local KINDS = {
+  'upstreams', 'history', 'payload', 'options', 'plan', 'result', 'error', 'progress', 'logs',
+}
+
+return require('pages').read(call.args.ids, KINDS, function(job, texts)
+  local gates = {}
+  for i, gate in ipairs(job.gates or {}) do gates[i] = {gate[1], gate[2], exact(gate[3])} end
+  return {
+    job.id, job.name, job.kind, job.queue, job.priority, job.state, job.phase, job.reason or null,
+    job.attempts, job.crashes or 0, job.worker or null, job.claimed,
+    exact(job.enqueued_at), exact(job.run_at), exact(job.started_at), exact(job.finished_at),
+    job.parent or null, job.root or null, job.step or null,
+    job.optional or false, job.ends_run or false, job.brood or null, job.size or 0, job.pending or 0,
+    texts.upstreams, gates, texts.history, texts.payload, texts.options, texts.plan, texts.result,
+    texts.error, texts.progress, texts.logs,
+  }
+end)

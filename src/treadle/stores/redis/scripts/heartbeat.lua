@@ -1,0 +1,15 @@
+#!lua flags=allow-oom
+-- Register a worker or renew its lease.
+-- In:  worker, info, lease, version
+-- Out: the time
+
+local call = require('call')
+local keys = require('keys')
+local args = call.args
+
+local now, expires_at = call.exact(call.now), call.exact(call.now + args.lease)
+redis.call('HSET', keys.workers, args.worker, cjson.encode({args.worker, args.info, now, expires_at}))
+redis.call('ZADD', keys.leases, expires_at, args.worker)
+-- A server that persists nothing may have restarted under a worker.
+redis.call('HSETNX', keys.meta, 'version', args.version)
+return now

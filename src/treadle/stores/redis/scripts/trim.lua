@@ -1,0 +1,70 @@
+#!lua flags=allow-oom
+-- Drop a bounded amount of what is old or idle.
+-- In:  events_kept, activity_kept, stages_kept
+-- Out: how much went
+
+local call = require('call')
+local gates = require('gates')
+local journal = require('journal')
+local keys = require('keys')
+local stages = require('stages')
+local writes = require('writes')
+local args, now = call.args, call.now
+
+local MOST, MOST_BYTES = 1000, 8 * 2 ^ 20
+
+local function trim_events()
+  local trimmed, count, bytes = redis.call('HGET', keys.meta, 'trimmed') or 0, 0, 0
+  while count < MOST and bytes < MOST_BYTES do
+    local batch = journal.read(trimmed + count + 1, 1)[1]
+    if not batch or batch[2] >= now - args.events_kept then break end
+    count, bytes = count + 1, bytes + #batch[3]
+  end
+  if count > 0 then
+    redis.call('XTRIM', keys.events, 'MINID', '0-' .. call.exact(trimmed + count + 1))
+    writes.increment(keys.meta, 'trimmed', count)
+  end
+  return count
+end
+
+local function trim_activity()
+  local count = 0
+  for _, field in ipairs(redis.call('HKEYS', keys.activity)) do
+    if tonumber(field:match('^[^:]*')) < now - args.activity_kept then
+      writes.put('HDEL', keys.activity, field)
+      count = count + 1
+    end
+  end
+  return count
+end
+
+local function trim_throttles()
+  local full = call.up_to(keys.buckets, now, MOST)
+  for _, key in ipairs(full) do
+    writes.put('ZREM', keys.buckets, key)
+    gates.change(key)
+  end
+  gates.save()
+  return #full
+end
+
+local function trim_stages()
+  local abandoned = call.up_to(keys.stages, now - args.stages_kept, MOST)
+  for _, stage in ipairs(abandoned) do stages.drop(stage) end
+  return #abandoned
+end
+
+local function trim_groups()
+  local count = 0
+  for _, group in ipairs(require('groups').matching({})) do
+    if redis.call('EXISTS', group.key) == 0 then
+      writes.put('SREM', keys.groups, group.id)
+      count = count + 1
+    end
+  end
+  return count
+end
+
+local count = trim_events() + trim_activity() + trim_throttles() + trim_stages() + trim_groups()
+writes.flush()
+return cjson.encode(count)

@@ -1,0 +1,208 @@
+"""The operations of the Redis store that write.
+
+Each is decided by one script. Where that leaves a backlog of sweeps, the method works it off
+before it returns; if the process dies first, any worker does.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle.model.ids import new_id
+from treadle.model.records import (
+    Answer,
+    Changed,
+    Claim,
+    Document,
+    Exchanged,
+    Fact,
+    Gate,
+    NewJob,
+    Note,
+    Outcome,
+    Receipt,
+    ScheduleChange,
+    Scope,
+    Verdict,
+)
+from treadle.model.time import MINUTE, Micros
+from treadle.stores.contract import ACTIVITY_KEPT, CLAIM_BYTES, EVENTS_KEPT, Clock
+from treadle.stores.redis import hints, uploads
+from treadle.stores.redis.reader import RedisReader
+from treadle.stores.redis.server import VERSION, OutOfMemory, Server
+from treadle.stores.redis.uploads import CHUNK, CHUNK_BYTES, chunks, slices
+
+STAGES_KEPT = 10 * MINUTE
+"""How long after its last write an upload counts as abandoned."""
+
+_RUN_AT = Claim._fields.index("run_at")
+
+
+class RedisStore(RedisReader):
+    def __init__(
+        self, source: object, namespace: str, *, create: bool = True, clock: Clock | None = None
+    ) -> None:
+        self._server = Server(source, namespace, create, clock)
+        self.location = self._server.location
+
+    def _step(self, script: str, facts: list[Fact], /, **args: object) -> tuple[Any, list[str]]:
+        """Run a change, and add to `facts`. Returns its value and the backlogs that it began."""
+        (value, begun), *batches = self._server.run(script, **args)
+        for batch in batches:
+            facts += map(Fact._make, batch)
+        return value, list(begun)
+
+    def _sweep(self, roots: list[str], facts: list[Fact]) -> None:
+        while roots:
+            roots, _ = self._step("sweep", facts, roots=roots)
+
+    def _change(self, script: str, /, **args: object) -> tuple[Any, list[Fact]]:
+        facts: list[Fact] = []
+        value, begun = self._step(script, facts, **args)
+        self._sweep(begun, facts)
+        return value, facts
+
+    def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
+        pieces = chunks(jobs, uploads.job_bytes, CHUNK_BYTES)
+        merged = self._server.run("enqueue", jobs=jobs) if len(pieces) == 1 else self._bulk(pieces)
+        receipts = [Receipt(job.id, True) for job in jobs]
+        for position, holder in merged:
+            receipts[position] = Receipt(holder, False)
+        return receipts
+
+    def _bulk(self, pieces: Sequence[Sequence[NewJob]]) -> list[tuple[int, str]]:
+        staged = uploads.stage(self._server, "stage_jobs", pieces)
+        stage = staged["stage"]
+        try:
+            self._server.run("publish", list=staged)
+        except OutOfMemory:
+            self._server.run("abandon", stage=stage)
+            raise
+        while self._server.run("sweep", roots=[stage], quiet=True)[0][0]:
+            pass
+        return [pair for chunk in self._server.run("receipts", stage=stage) for pair in chunk]
+
+    def cancel(self, job_id: str, request: str) -> Changed:
+        answer, facts = self._change("cancel", id=job_id, request=request)
+        return Changed(Answer(answer), facts or ())
+
+    def redrive(self, job_id: str, request: str, *, restart: bool) -> Changed:
+        answer, facts = self._change("redrive", id=job_id, request=request, restart=restart)
+        return Changed(Answer(answer), facts or ())
+
+    def drain(self, name: str | None, queue: str | None, limit: int) -> list[str]:
+        ids: list[str] = []
+        while (wanted := min(limit - len(ids), CHUNK)) > 0:
+            drained, _ = self._change("drain", name=name, queue=queue, limit=wanted)
+            ids += drained
+            if len(drained) < wanted:
+                break
+        return ids
+
+    def exchange(
+        self,
+        worker: str,
+        scope: Scope,
+        free: int,
+        outcomes: Sequence[Outcome] = (),
+        notes: Sequence[Note] = (),
+        held: Sequence[tuple[str, int]] | None = None,
+    ) -> Exchanged:
+        facts: list[Fact] = []
+        wanted = {field: value for field, value in scope._asdict().items() if value is not None}
+        batches = chunks(outcomes, uploads.outcome_bytes, CHUNK_BYTES)
+        while True:
+            batch, last = batches.pop(0) if batches else (), not batches
+            reply, begun = self._step(
+                "exchange", facts, worker=worker, request=new_id(), scope=wanted,
+                outcomes=[uploads.prepared(self._server, outcome) for outcome in batch],
+                notes=notes, held=held if last else None, free=free if last else 0,
+                most_bytes=CLAIM_BYTES,
+            )  # fmt: skip
+            if last and not reply["deferred"]:
+                break
+            self._sweep(begun, facts)
+            notes = ()
+        for fields in reply["claims"]:
+            fields[_RUN_AT] = int(fields[_RUN_AT])
+        return Exchanged(
+            claims=list(map(Claim._make, reply["claims"])),
+            revoked=list(map(tuple, reply["revoked"])),
+            facts=facts,
+            wake_in=int(reply["wake_in"]) if "wake_in" in reply else None,
+        )
+
+    def tick(self) -> Sequence[Fact]:
+        return self._change("tick")[1]
+
+    def heartbeat(self, worker: str, info: Document, lease: Micros) -> Micros:
+        return int(
+            self._server.run("heartbeat", worker=worker, info=info, lease=lease, version=VERSION)
+        )
+
+    def retire(self, worker: str, *, crashed: bool) -> Sequence[Fact]:
+        verdict = Verdict.CRASHED if crashed else Verdict.RELEASED
+        return self._change("retire", worker=worker, verdict=verdict)[1]
+
+    def rescue(self) -> Sequence[Fact]:
+        more, facts = self._change("rescue")
+        while more:
+            more, others = self._change("rescue")
+            facts += others
+        return facts
+
+    def acquire(self, job_id: str, token: int, gate: Gate, holder: str) -> bool:
+        return bool(self._server.run("acquire", id=job_id, token=token, gate=gate, holder=holder))
+
+    def release(self, job_id: str, key: str, holder: str) -> None:
+        self._server.run("release", id=job_id, key=key, holder=holder)
+
+    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
+        return hints.listen(self._server.client, f"{self._server.prefix}hints", wake)
+
+    def pause_queue(self, name: str, paused: bool) -> None:
+        self._server.run("set_queue", name=name, setting="paused", value=paused)
+
+    def limit_queue(self, name: str, concurrency: int | None) -> None:
+        self._server.run("set_queue", name=name, setting="concurrency", value=concurrency)
+
+    def change_schedules(self, changes: Sequence[ScheduleChange]) -> list[bool]:
+        return [
+            made
+            for some in chunks(changes, lambda change: len(change.jobs), CHUNK)
+            for made in self._server.run("change_schedules", changes=some)
+        ]
+
+    def delete(self, ids: Sequence[str]) -> int:
+        return sum(self._change("delete", ids=some)[0] for some in slices(ids))
+
+    def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
+        total = 0
+        for state in states:
+            passed = 0
+            while total < limit:
+                (deleted, spared), _ = self._change(
+                    "prune", state=state, age=age, spared=passed, most=CHUNK, limit=limit - total
+                )
+                total, passed = total + deleted, passed + spared
+                if deleted + spared < CHUNK:
+                    break
+        return total
+
+    def trim(self) -> int:
+        return int(
+            self._server.run(
+                "trim", events_kept=EVENTS_KEPT, activity_kept=ACTIVITY_KEPT,
+                stages_kept=STAGES_KEPT,
+            )
+        )  # fmt: skip
+
+    def migrate(self) -> int:
+        self._server.check()
+        return VERSION
+
+    @property
+    def native(self) -> Any:
+        return self._server.client
+
+    def close(self) -> None:
+        self._server.close()

@@ -1,0 +1,72 @@
+"""Getting lists of any length to Redis, in pieces that one script can handle."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from pydantic_core import to_json
+
+from treadle.model.ids import new_id
+from treadle.model.records import NewJob, Outcome
+from treadle.stores.redis.server import OutOfMemory, Server
+
+T = TypeVar("T")
+
+CHUNK = 1000
+CHUNK_BYTES = 8 * 2**20
+
+
+def slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
+
+
+def chunks(items: Sequence[T], weigh: Callable[[T], int], most: int) -> list[Sequence[T]]:
+    """The items in runs, each of which ends once it weighs `most`. There is always one."""
+    found: list[Sequence[T]] = []
+    start = weight = 0
+    for end, item in enumerate(items):
+        if weight >= most or end - start == CHUNK:
+            found.append(items[start:end])
+            start, weight = end, 0
+        weight += weigh(item)
+    return [*found, items[start:]]
+
+
+def job_bytes(job: NewJob) -> int:
+    return len(job.payload)
+
+
+def outcome_bytes(outcome: Outcome) -> int:
+    size = len(outcome.result or outcome.payload or outcome.error or "")
+    if outcome.expansion:
+        size += len(outcome.expansion.plan)
+        size += sum(job_bytes(step.job) for step in outcome.expansion.steps)
+    return size
+
+
+def stage(server: Server, script: str, pieces: Sequence[Sequence[object]]) -> dict[str, Any]:
+    """Upload the chunks of a list, and return what stands for the list in a script."""
+    name = new_id()
+    try:
+        for number, chunk in enumerate(pieces, 1):
+            server.run(script, to_json(chunk), stage=name, number=number)
+    except OutOfMemory:
+        server.run("abandon", stage=name)
+        raise
+    return {"stage": name, "chunks": len(pieces)}
+
+
+def prepared(server: Server, outcome: Outcome) -> Sequence[object]:
+    """An outcome as scripts take it: each step knows its dependents, and many steps are staged."""
+    if not outcome.expansion:
+        return outcome
+    brood, plan, steps = outcome.expansion
+    dependents: defaultdict[int, list[str]] = defaultdict(list)
+    for position, step in enumerate(steps):
+        for upstream in step.upstreams:
+            dependents[upstream].append(f"{position:06x}")
+    items = [(*step, "".join(dependents.get(at, ()))) for at, step in enumerate(steps)]
+    pieces = chunks(items, lambda item: job_bytes(item[0]), CHUNK_BYTES)
+    listed = {"items": items} if len(pieces) == 1 else stage(server, "stage_steps", pieces)
+    expansion: Any = {"brood": brood, "plan": plan, "size": len(steps), "steps": listed}
+    return outcome._replace(expansion=expansion)
