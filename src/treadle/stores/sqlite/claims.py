@@ -1,12 +1,17 @@
 """Choosing the next jobs for a worker, and starting them."""
 
-from collections import deque
+import heapq
+from collections.abc import Iterator, Sequence
+from functools import partial
 
-from treadle.model.records import Claim, Fact, Scope
+from treadle.model.records import Claim, Scope
 from treadle.model.states import ATTEMPT_PHASES, State
 from treadle.stores.contract import CLAIM_BYTES
-from treadle.stores.sqlite.lanes import Head, Lanes
-from treadle.stores.sqlite.ledger import Ledger
+from treadle.stores.sqlite.lanes import Lanes
+from treadle.stores.sqlite.ledger import Ledger, make_fact
+from treadle.stores.sqlite.ready import Head, Ready, Stream
+
+_make_claim = partial(tuple.__new__, Claim)
 
 
 def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Claim], bool]:
@@ -15,11 +20,11 @@ def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Cl
     if not seqs:
         return [], more
     ledger.sql.run("start", seqs=seqs, worker=worker, now=ledger.now)
-    claims = list(map(Claim._make, ledger.sql.json("claims", seqs)))
-    ledger.counts.subtract((State.QUEUED, job.queue, job.name) for job in claims)
-    ledger.counts.update((State.RUNNING, job.queue, job.name) for job in claims)
+    claims: list[Claim] = list(map(_make_claim, ledger.sql.json("claims", seqs)))
+    queued, running = State.QUEUED, State.RUNNING
+    ledger.moves += [(queued, running, job.queue, job.name) for job in claims]
     ledger.facts += [
-        Fact("started", job.kind, job.id, job.name, job.attempt, job.root)
+        make_fact(("started", job.kind, job.id, job.name, job.attempt, job.root, None, None))
         for job in claims
         if job.phase in ATTEMPT_PHASES
     ]
@@ -27,7 +32,7 @@ def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Cl
 
 
 def _choose(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[int], bool]:
-    registered, streams, room = ledger.sql.json("prospects", worker)
+    registered, root_queued, gated, streams, room = ledger.sql.json("prospects", worker, scope.root)
     streams = [
         (queue, name)
         for queue, name in streams
@@ -38,27 +43,51 @@ def _choose(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[
     if not (registered and streams):
         return [], False
 
-    fronts = ledger.sql.json(
-        "ungated_heads", streams=streams, most=free, now=ledger.now, root=scope.root
-    )
-    ungated = deque(sorted(Head._make(job) for jobs in fronts for job in jobs))
-    lanes = Lanes(ledger, streams, scope.root)
+    ready = Ready(ledger, scope.root, root_queued)
+    lanes = Lanes(ledger, ready, streams) if gated else None
+    ungated = _ungated(ready, streams, room, free)
+    plain = next(ungated, None)
     chosen: list[int] = []
     size = 0
     while len(chosen) < free and size < CLAIM_BYTES:
-        job = lanes.peek(free - len(chosen))
-        if job and not (ungated and ungated[0] < job):
+        job = lanes.peek(free - len(chosen)) if lanes else None
+        if lanes and job and not (plain and plain < job):
             lanes.take()
-        elif ungated:
-            job = ungated.popleft()
+        elif plain:
+            job, plain = plain, next(ungated, None)
         else:
             break
         chosen.append(job.seq)
         size += job.size
         if job.queue in room:
             room[job.queue] -= 1
-            if not room[job.queue]:
+            if lanes and not room[job.queue]:
                 lanes.skip_queue(job.queue)
-                ungated = deque(other for other in ungated if other.queue != job.queue)
-    lanes.save()
-    return chosen, len(chosen) < free and (lanes.unfinished or size >= CLAIM_BYTES)
+            while plain and room.get(plain.queue) == 0:
+                plain = next(ungated, None)
+    if lanes:
+        lanes.save()
+    return chosen, len(chosen) < free and (size >= CLAIM_BYTES or bool(lanes and lanes.unfinished))
+
+
+def _ungated(
+    ready: Ready, streams: Sequence[Stream], room: dict[str, int], free: int
+) -> Iterator[Head]:
+    """Best first. A stream is read only as far as needed, and while its queue has room."""
+
+    def read_on(stream: Stream, page: list[Head], most: int) -> Iterator[Head]:
+        read = 0
+        while True:
+            for job in page:
+                if job.expired or room.get(job.queue) == 0:
+                    return
+                yield job
+            if len(page) < most:
+                return
+            read, most = read + most, 2 * most
+            [page] = ready.heads("ungated_heads", streams=[stream], most=most, skip=read)
+
+    most = free // len(streams) + 1
+    pages = ready.heads("ungated_heads", streams=streams, most=most, skip=0)
+    fronts = zip(streams, pages, strict=True)
+    return heapq.merge(*(read_on(stream, page, most) for stream, page in fronts if page))

@@ -94,6 +94,8 @@ class Database:
             raise not_created(self.location, self._namespace)
         connection = apsw.Connection(str(self._path or ":memory:"))
         try:
+            # Otherwise a statement with a LIMIT parameter is planned afresh every time it runs.
+            connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
             session = Session(connection, self._namespace)
             with _committed(connection, "BEGIN", deadline):
                 version = self._version(session)

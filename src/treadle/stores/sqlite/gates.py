@@ -7,13 +7,17 @@ depend on how many jobs or lanes wait.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from typing import TypeAlias
 
 from treadle.model.records import Gate
-from treadle.model.states import ATTEMPT_PHASES
 from treadle.model.time import Micros
-from treadle.stores.sqlite.ledger import BATCH, Ledger, Row
-from treadle.stores.support import as_json
+from treadle.stores.sqlite.ledger import Ledger, Row
+from treadle.stores.sqlite.ready import Stream
+from treadle.stores.sqlite.statements import BATCH
+
+Rank: TypeAlias = tuple[int, int, int]
+"""A lane's negated priority, its turn and its first job. The best one sorts first."""
 
 
 class Traffic:
@@ -22,21 +26,17 @@ class Traffic:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._joined: dict[tuple[str, str, str], tuple[int, int]] = {}
-        self._left: list[str] = []
+        self._left: list[int] = []
 
     def join(self, row: Row) -> None:
-        if not row.gates or row.phase not in ATTEMPT_PHASES:
-            row.lane = ""
-            return
-        row.lane = as_json([gate[0] for gate in row.gates])
-        lane, rank = (row.lane, row.queue, row.name), (-row.priority, row.seq)
-        self._joined[lane] = min(rank, self._joined.get(lane, rank))
+        if keys := row.lane:
+            lane, rank = (keys, row.queue, row.name), (-row.priority, row.seq)
+            self._joined[lane] = min(rank, self._joined.get(lane, rank))
 
     def leave(self, row: Row) -> None:
-        self._left.append(row.id)
+        self._left.append(row.seq)
 
     def refill_throttles(self) -> None:
-        self._ledger.flush()
         if keys := self._ledger.sql.json("throttles_due", self._ledger.now, BATCH):
             self._ledger.sql.run("throttles_served", keys)
             reopen(self._ledger, keys, 1)
@@ -60,23 +60,24 @@ def reopen(ledger: Ledger, keys: Sequence[str], most: int) -> bool:
 
 
 class Levels:
-    """How full the gates are while one claim passes jobs through them.
+    """How full some gates are while one round of a claim passes jobs through them.
 
     A throttle is kept as the time at which its bucket is full again; each token taken moves that
     on by one interval.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, keys: Collection[str], streams: Sequence[Stream]) -> None:
+        self.waiting: dict[str, Rank] = {}
+        """For each gate on which lanes of these streams wait, the rank of the best."""
         self._ledger = ledger
         self._taken: dict[str, int] = {}
         self._full_at: dict[str, Micros] = {}
-        self._slots: list[tuple[str, str, str, int]] = []
+        self._slots: list[tuple[str, str, int, int]] = []
         self._throttles: dict[str, Gate] = {}
-
-    def load(self, keys: Iterable[str]) -> None:
-        if unknown := set(keys) - self._taken.keys():
-            for key, (taken, full_at) in self._ledger.sql.json("gate_levels", unknown).items():
-                self._taken[key], self._full_at[key] = taken, full_at
+        for key, taken, full_at, firsts in ledger.sql.json("gate_levels", list(keys), streams):
+            self._taken[key], self._full_at[key] = taken, full_at
+            if firsts and any(firsts):
+                self.waiting[key] = min(tuple(rank) for rank in firsts if rank)
 
     def room(self, gate: Gate) -> int:
         key, size, interval = gate
@@ -85,22 +86,26 @@ class Levels:
         self._throttles[key] = gate
         return size + min(0, (self._ledger.now - self._full_at[key]) // interval)
 
-    def admit(self, job_id: str, gates: Sequence[Gate]) -> None:
+    def first_shut(self, gates: Sequence[Gate]) -> str | None:
+        for gate in gates:
+            if self.room(gate) < 1:
+                return gate.key
+        return None
+
+    def admit(self, seq: int, gates: Sequence[Gate]) -> None:
         for key, size, interval in gates:
             if interval:
                 self._full_at[key] = max(self._full_at[key], self._ledger.now) + interval
             else:
                 self._taken[key] += 1
-                self._slots.append((key, job_id, "", size))
+                self._slots.append((key, "", seq, size))
 
-    def save(self) -> None:
-        """Call it after saving the lanes: a throttle gets a timer only if one waits on it."""
-        if self._slots:
-            self._ledger.sql.run("take_slots", self._slots)
-        if self._throttles:
-            buckets = [
-                (key, size, self._full_at[key], self._full_at[key] - (size - 1) * interval)
-                for key, size, interval in self._throttles.values()
-            ]
-            self._ledger.sql.run("save_throttles", buckets)
-        self._slots, self._throttles = [], {}
+    def save(self, shut: Collection[str]) -> None:
+        """Call it after saving the lanes: a throttle gets a timer only if one waits on it, or if
+        it is among the gates that this claim found shut."""
+        self._ledger.sql.feed("take_slots", self._slots)
+        buckets = [
+            (key, size, self._full_at[key], self._full_at[key] - (size - 1) * interval, key in shut)
+            for key, size, interval in self._throttles.values()
+        ]
+        self._ledger.sql.feed("save_throttles", buckets)

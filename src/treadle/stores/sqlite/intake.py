@@ -32,7 +32,6 @@ def enqueue(life: Lifecycle, jobs: Sequence[NewJob]) -> list[Receipt]:
             receipts.append(Receipt(job.id, True))
     if taken:
         ledger.sql.run("take_keys", taken)
-    life.flush()
     return receipts
 
 

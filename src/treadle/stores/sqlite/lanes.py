@@ -1,38 +1,20 @@
 """Choosing gated jobs for one claim: lanes take turns, and each offers its first job."""
 
 import heapq
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
 
 from pydantic_core import from_json
 
-from treadle.model.records import Fact, Gate
-from treadle.stores.sqlite.gates import Levels, reopen
-from treadle.stores.sqlite.ledger import Ledger
-
-Stream: TypeAlias = Sequence[str]
-"""A queue and a job name."""
-Rank: TypeAlias = tuple[int, int, int]
+from treadle.model.records import Gate
+from treadle.stores.sqlite.gates import Levels, Rank, reopen
+from treadle.stores.sqlite.ledger import Ledger, make_fact
+from treadle.stores.sqlite.ready import Head, Ready, Stream
 
 _MOST_ROUNDS = 24
 _LEAST_LANES = 32
-
-
-class Head(NamedTuple):
-    """A queued job. The best one sorts first."""
-
-    negated_priority: int
-    seq: int
-    queue: str
-    size: int
-    id: str
-    kind: str
-    name: str
-    attempts: int
-    root: str | None
-    gates: Sequence[Gate]
 
 
 @dataclass(slots=True)
@@ -44,40 +26,49 @@ class Lane:
     turn: int
     head: int
     gate: str = ""
-    jobs: deque[Head] = field(default_factory=deque)
+    jobs: list[Head] = field(default_factory=list)
+    """Its first job comes last."""
     has_more: bool = False
     """Whether there may be jobs behind those that were loaded."""
 
-    @property
     def rank(self) -> Rank:
         return (-self.priority, self.turn, self.head)
 
+    def place(self) -> tuple[str, str, str]:
+        return (self.keys, self.queue, self.name)
+
     def face_front(self) -> None:
         if self.jobs:
-            self.priority, self.head = -self.jobs[0].negated_priority, self.jobs[0].seq
+            self.priority, self.head = -self.jobs[-1].negated_priority, self.jobs[-1].seq
 
 
 class Lanes:
     """Works in rounds. Each loads the first open lanes with a few jobs apiece, serves them until
     the best job may be one that it did not load, and saves them."""
 
-    def __init__(self, ledger: Ledger, streams: Sequence[Stream], root: str | None) -> None:
+    _levels: Levels
+
+    def __init__(self, ledger: Ledger, ready: Ready, streams: Sequence[Stream]) -> None:
         self.unfinished = False
         """Whether it gave up with open lanes left to look at."""
         self._ledger = ledger
+        self._ready = ready
         self._streams = list(streams)
-        self._root = root
-        self._levels = Levels(ledger)
         self._rounds = 0
         self._exhausted = False
-        self._turn = 0
         self._taken: list[int] = []
         self._shut: set[str] = set()
+        # The rest is one round's.
+        self._page = 0
+        self._turn = 0
         self._lanes: list[Lane] = []
         self._heap: list[tuple[Rank, int]] = []
         self._horizon: Rank | None = None
         self._kin: defaultdict[str, list[Lane]] = defaultdict(list)
         self._turns: dict[str, int] = {}
+        self._awaited: dict[str, Gate | None] = {}
+        """The gates that other lanes wait on. Only a job tells a gate's size."""
+        self._first_waiting: list[tuple[Rank, str]] = []
 
     def peek(self, wanted: int) -> Head | None:
         """The next job that can pass its gates."""
@@ -94,15 +85,16 @@ class Lanes:
 
     def take(self) -> None:
         """Pass the job that `peek` gave through its gates, and send its lane to the back."""
-        lane = self._lanes[self._heap[0][1]]
-        job = lane.jobs.popleft()
-        self._levels.admit(job.id, job.gates)
+        index = self._heap[0][1]
+        lane = self._lanes[index]
+        job = lane.jobs.pop()
+        self._levels.admit(job.seq, _gates(job.gates))
         self._taken.append(job.seq)
         lane.face_front()
-        self._turn += 1
-        self._turns[lane.keys] = self._turn
+        self._turns[lane.keys] = self._turn = self._turn + 1
         for kin in self._kin[lane.keys]:
             kin.turn = self._turn
+        heapq.heapreplace(self._heap, (lane.rank(), index))
 
     def skip_queue(self, queue: str) -> None:
         self._streams = [stream for stream in self._streams if stream[0] != queue]
@@ -113,22 +105,28 @@ class Lanes:
         lanes, self._lanes, self._heap, self._horizon = self._lanes, [], [], None
         if not lanes:
             return False
-        sql = self._ledger.sql
+        if not self._ready.root:  # One run's jobs cannot speak for their lanes.
+            self._save_lanes(lanes)
         if self._turns:
-            sql.run("save_turns", self._turns, self._turn)
-        if self._root:  # It saw only one run's jobs, so it cannot speak for the lanes.
-            self._levels.save()
-            return False
-        if kept := [lane for lane in lanes if lane.jobs or lane.has_more]:
-            places = [(*_place(lane), lane.gate, lane.priority, lane.head) for lane in kept]
-            sql.run("save_lanes", places)
-        if len(kept) < len(lanes):
-            sql.run("drop_lanes", [_place(x) for x in lanes if not (x.jobs or x.has_more)])
-        self._levels.save()
-        # A lane that is gone, or waits on another gate, may have been opened for room that it
-        # did not use. The next in line gets the chance.
-        spare = {key for lane in lanes for key in from_json(lane.keys)} - self._shut
-        return bool(spare) and reopen(self._ledger, list(spare), len(lanes))
+            self._ledger.sql.run("save_turns", self._turns, self._turn)
+        # These lanes may have been opened for room that they did not use. The next in line get the
+        # chance: more of them each round, in case they cannot use it either.
+        spare = {key: room for key in self._awaited if (room := self._spare(key)) > 0}
+        self._levels.save(self._shut)
+        most = min(self._page, max(spare.values(), default=0) << (self._rounds - 1))
+        return bool(spare) and reopen(self._ledger, list(spare), most)
+
+    def _save_lanes(self, lanes: list[Lane]) -> None:
+        sql = self._ledger.sql
+        kept = [lane for lane in lanes if lane.jobs or lane.has_more]
+        sql.feed("save_lanes", [(*x.place(), x.gate, x.priority, x.turn, x.head) for x in kept])
+        sql.feed("drop_lanes", [x.place() for x in lanes if not (x.jobs or x.has_more)])
+        if held := {lane.head: lane.gate for lane in kept if lane.gate}:
+            self._ledger.facts += map(make_fact, sql.json("limited_facts", held))
+
+    def _spare(self, key: str) -> int:
+        gate = self._awaited[key]
+        return 0 if key in self._shut else self._levels.room(gate) if gate else 1
 
     def _next_in_round(self) -> Head | None:
         while self._heap:
@@ -136,54 +134,66 @@ class Lanes:
             lane = self._lanes[index]
             if not lane.jobs and not lane.has_more:
                 heapq.heappop(self._heap)
-            elif rank != lane.rank:
-                heapq.heapreplace(self._heap, (lane.rank, index))
-            elif not lane.jobs or (self._horizon and rank > self._horizon):
+            elif rank[1] != lane.turn:  # A lane with the same keys has had their turn.
+                heapq.heapreplace(self._heap, (lane.rank(), index))
+            elif not lane.jobs or self._may_be_outranked(rank):
                 return None
-            elif shut := [gate[0] for gate in lane.jobs[0].gates if self._levels.room(gate) < 1]:
+            elif (job := lane.jobs[-1]).expired:
                 heapq.heappop(self._heap)
-                self._hold(lane, shut[0])
+                self._rounds = _MOST_ROUNDS  # Another round would only meet it again.
+            elif shut := self._levels.first_shut(_gates(job.gates)):
+                heapq.heappop(self._heap)
+                lane.gate = shut
+                self._shut.add(shut)
             else:
-                return lane.jobs[0]
+                return job
         return None
 
-    def _hold(self, lane: Lane, key: str) -> None:
-        lane.gate = key
-        self._shut.add(key)
-        if not self._root:
-            job = lane.jobs[0]
-            fact = Fact("limited", job.kind, job.id, job.name, job.attempts, job.root, key)
-            self._ledger.facts.append(fact)
+    def _may_be_outranked(self, rank: Rank) -> bool:
+        """By an open lane that was not loaded, or by one that waits on a gate with room."""
+        while self._first_waiting and self._first_waiting[-1][0] < rank:
+            if self._spare(self._first_waiting[-1][1]) > 0:
+                return True
+            self._first_waiting.pop()
+        return bool(self._horizon and rank > self._horizon)
 
     def _load(self, wanted: int) -> None:
-        sql = self._ledger.sql
         self._rounds += 1
-        most = max(wanted, _LEAST_LANES)
-        statement = "all_lanes" if self._root else "open_lanes"
-        pages = sql.json(statement, streams=self._streams, most=most)
-        lanes = sorted((Lane(*fields) for page in pages for fields in page), key=lambda x: x.rank)
-        if len(lanes) >= most and not self._root:
-            del lanes[most:]
-            self._horizon = lanes[-1].rank
+        self._page = max(wanted, _LEAST_LANES)
+        statement = "lanes_of_run" if self._ready.root else "open_lanes"
+        pages = self._ready.json(statement, streams=self._streams, most=self._page)
+        lanes = sorted((Lane(*fields) for page in pages for fields in page), key=Lane.rank)
+        if len(lanes) >= self._page and not self._ready.root:
+            del lanes[self._page :]
+            self._horizon = lanes[-1].rank()
         if not lanes:
             return
         # Later rounds load deeper, in case one lane outranks all the others.
-        depth = min(wanted, (wanted // len(lanes) + 1) << (self._rounds - 1)) + 1
-        fronts = sql.json(
-            "lane_heads", lanes=[_place(lane) for lane in lanes], taken=self._taken, most=depth,
-            now=self._ledger.now, root=self._root,
-        )  # fmt: skip
+        depth = min(wanted, max(1, wanted // len(lanes)) << (self._rounds - 1)) + 1
+        places = [lane.place() for lane in lanes]
+        fronts = self._ready.heads(
+            "lane_heads", lanes=places, taken=self._taken or None, most=depth
+        )
         self._kin, self._turns = defaultdict(list), {}
         for lane, jobs in zip(lanes, fronts, strict=True):
-            lane.jobs.extend(map(Head._make, jobs))
-            lane.has_more = len(jobs) == depth
+            lane.jobs, lane.has_more = jobs[::-1], len(jobs) == depth
             lane.face_front()
             self._kin[lane.keys].append(lane)
-        self._levels.load(gate[0] for lane in lanes if lane.jobs for gate in lane.jobs[0].gates)
-        self._turn = sql.value("last_turn")
+        self._turn = self._ledger.sql.value("last_turn")
         self._lanes = lanes
-        self._heap = sorted((lane.rank, index) for index, lane in enumerate(lanes))
+        self._heap = sorted((lane.rank(), index) for index, lane in enumerate(lanes))
+        self._load_levels()
+
+    def _load_levels(self) -> None:
+        keys = {key for lane in self._kin for key in from_json(lane)}
+        self._levels = Levels(self._ledger, keys, [] if self._ready.root else self._streams)
+        waiting = self._levels.waiting
+        firsts = [lane.jobs[-1] for lane in self._lanes if lane.jobs] if waiting else []
+        known = {gate.key: gate for job in firsts for gate in _gates(job.gates)}
+        self._awaited = {key: known.get(key) for key in waiting}
+        self._first_waiting = sorted(((rank, key) for key, rank in waiting.items()), reverse=True)
 
 
-def _place(lane: Lane) -> tuple[str, str, str]:
-    return (lane.keys, lane.queue, lane.name)
+@lru_cache(maxsize=1024)
+def _gates(text: str) -> tuple[Gate, ...]:
+    return tuple(map(Gate._make, from_json(text)))

@@ -1,19 +1,30 @@
 """One transaction's view of the jobs: rows are loaded in batches, changed, and saved in batches."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
+from pydantic_core import SchemaSerializer, core_schema
+
+from treadle.model.ids import brood_of, child_id
 from treadle.model.records import Document, Fact, Gate, NewJob, NewStep, PastAttempt
-from treadle.model.states import MAX_HISTORY, RETRYING, Phase, State
+from treadle.model.states import ATTEMPT_PHASES, MAX_HISTORY, RETRYING, Phase, State
 from treadle.model.time import MINUTE, Micros
-from treadle.stores.sqlite.statements import Session
+from treadle.stores.sqlite.statements import Session, batches
+from treadle.stores.support import as_json
 
-T = TypeVar("T")
+_INPUTS = frozenset({"payload", "options", "plan"})
+_DELAYED = frozenset({State.SCHEDULED, RETRYING})
 
-BATCH = 1000
-"""The most rows in one statement, facts in one batch of events, or timers in one transaction."""
+# Left to find out for itself, pydantic takes over a microsecond for a named tuple or an enum. So
+# it is told what a fact is, and the rows below are plain tuples of plain strings.
+_text = core_schema.nullable_schema(core_schema.str_schema())
+_fact = core_schema.tuple_schema([*[_text] * 4, core_schema.int_schema(), *[_text] * 3])
+_facts_as_json = SchemaSerializer(core_schema.list_schema(_fact)).to_json
+make_fact = partial(tuple.__new__, Fact)
+"""`Fact._make` without its call into Python."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,15 +41,8 @@ class Row:
     phase: str
     run_at: Micros
     expires_in: Micros | None
-    parent: str | None = None
-    root: str | None = None
-    gates: Sequence[Gate] | None = None
-    dependents: list[int] | None = None
-    optional: bool = False
-    ends_run: bool = False
-    blockers: int = 0
+    gates: Sequence[Gate] | None
     deadline: Micros | None = None
-    lane: str = ""
     reason: str | None = None
     claimed: bool = False
     worker: str | None = None
@@ -48,17 +52,28 @@ class Row:
     crashes: int = 0
     started_at: Micros | None = None
     finished_at: Micros | None = None
+    parent: str | None = None
+    root: str | None = None
+    optional: bool = False
+    ends_run: bool = False
+    blockers: int = 0
     closing: bool = False
     timed_out: bool = False
     brood: str | None = None
-    size: int = 0
     pending: int = 0
-    result: Document | None = None
-    """Only written, never loaded."""
+    dependents: list[int] | None = None
+    """A long list is not loaded with the row; `Ledger.dependents` fetches it."""
 
     @property
     def wake_at(self) -> Micros | None:
-        return self.run_at if self.state in (State.SCHEDULED, RETRYING) else self.deadline
+        return self.run_at if self.state in _DELAYED else self.deadline
+
+    @property
+    def lane(self) -> str:
+        """The keys of the gates that it is queued behind, as JSON, or else nothing."""
+        if self.gates and self.state == State.QUEUED and self.phase in ATTEMPT_PHASES:
+            return as_json([gate[0] for gate in self.gates])
+        return ""
 
 
 class Ledger:
@@ -68,24 +83,23 @@ class Ledger:
         self.sql = sql
         self.now = now
         self.facts: list[Fact] = []
-        self.counts: Counter[tuple[str, str, str]] = Counter()
-        self.finished: Counter[str] = Counter()
+        self.moves: list[tuple[str | None, str | None, str, str]] = []
+        """For the counts: the state that a job left, the one it entered, its queue and its name."""
         self.news = False
         """Whether other workers have reason to look."""
         self._rows: dict[str, Row] = {}
         self._changed: dict[Row, None] = {}
         self._new: list[tuple[Row, NewJob, NewStep | None]] = []
+        self._endings: defaultdict[tuple[str, str | None, bool], list[object]] = defaultdict(list)
         self._columns: defaultdict[str, dict[int, object]] = defaultdict(dict)
         self._history: list[tuple[int, PastAttempt]] = []
+        self._activity: defaultdict[str, int] = defaultdict(int)
         self._seq: int | None = None
 
     def select(self, statement: str, *values: object) -> list[Row]:
         """The rows that a statement finds, each as this transaction last left it."""
-        known = self._rows
-        return [
-            known.get(fields[1]) or known.setdefault(fields[1], Row(*fields))
-            for fields in self.sql.json(statement, *values)
-        ]
+        keep = self._rows.setdefault
+        return [keep(fields[1], Row(*fields)) for fields in self.sql.json(statement, *values)]
 
     def load(self, ids: Iterable[str]) -> None:
         for batch in batches([job_id for job_id in ids if job_id not in self._rows]):
@@ -99,18 +113,23 @@ class Ledger:
     def __getitem__(self, job_id: str) -> Row:
         return self.find(job_id) or self._rows[job_id]
 
+    def dependents(self, step: Row) -> list[str]:
+        if step.dependents is None:
+            step.dependents = self.sql.json("dependents_of", step.seq)
+        return [child_id(brood_of(step.id), position) for position in step.dependents]
+
     def insert(self, job: NewJob, step: NewStep | None = None, run: Row | None = None) -> Row:
         self._seq = (self.sql.value("last_seq") if self._seq is None else self._seq) + 1
         run_at = self.now + job.delay if job.at is None else job.at
         row = self._rows[job.id] = Row(
             self._seq, job.id, job.name, job.kind, job.queue, job.priority, State.WAITING,
-            Phase.RUN, run_at, job.expires_in, gates=job.gates or None,
+            Phase.RUN, run_at, job.expires_in, job.gates or None,
         )  # fmt: skip
         if step and run:
             row.parent, row.root, row.phase = run.id, run.root or run.id, step.phase
             row.optional, row.ends_run = step.optional, step.ends_run
             row.blockers = len(step.upstreams)
-        self.counts[row.state, row.queue, row.name] += 1
+        self.moves.append((None, row.state, row.queue, row.name))
         self._new.append((row, job, step))
         self.record("enqueued", row)
         return row
@@ -119,10 +138,24 @@ class Ledger:
         self._changed[row] = None
 
     def move(self, row: Row, state: str) -> None:
-        self.counts[row.state, row.queue, row.name] -= 1
-        self.counts[state, row.queue, row.name] += 1
+        self.moves.append((row.state, state, row.queue, row.name))
         row.state = state
         self._changed[row] = None
+
+    def finish(
+        self,
+        row: Row,
+        state: str,
+        reason: str | None,
+        result: Document | None,
+        error: Document | None,
+    ) -> None:
+        """The last `move`. It saves only these fields and `claimed`; any others need a `touch`."""
+        self.moves.append((row.state, state, row.queue, row.name))
+        row.state, row.reason, row.finished_at, row.deadline = state, reason, self.now, None
+        self._endings[state, reason, row.claimed].append((row.seq, result))
+        if error or "error" in self._columns:
+            self.write(row, error=error)
 
     def write(self, row: Row, **columns: object) -> None:
         """Set columns that `save_rows` does not."""
@@ -141,56 +174,69 @@ class Ledger:
         self, what: str, row: Row, reason: str | None = None, data: Document | None = None
     ) -> None:
         self.facts.append(
-            Fact(what, row.kind, row.id, row.name, row.attempts, row.root, reason, data)
+            make_fact((what, row.kind, row.id, row.name, row.attempts, row.root, reason, data))
         )
 
     def delete(self, jobs: Sequence[Any], broods: Sequence[str]) -> None:
         """Delete jobs, each given as its seq, state, queue and name, and all below the broods."""
         self.flush()
         doomed = [*jobs, *self.sql.json("descendants", broods)]
-        self.counts.subtract((state, queue, name) for _, state, queue, name, *_ in doomed)
-        self.sql.run("delete_rows", [job[0] for job in doomed])
+        self.moves += [(state, None, queue, name) for _, state, queue, name, *_ in doomed]
+        self.sql.run("delete_rows", seqs=[job[0] for job in doomed])
 
     def flush(self) -> None:
+        sql = self.sql
         for new in batches(self._new):
-            self.sql.run("insert_rows", [self._inserted(*entry) for entry in new], self.now)
-        for rows in batches(list(self._changed)):
-            self.sql.run("save_rows", [_saved(row) for row in rows])
+            sql.feed("insert_rows", [self._inserted(*entry) for entry in new], self.now)
+            sql.feed("insert_inputs", [_inputs(*entry) for entry in new])
+        for (state, reason, claimed), results in self._endings.items():
+            sql.feed("save_endings", results, state, reason, claimed, self.now)
+            self._activity[state] += len(results)
+        if self._changed:
+            sql.feed("save_rows", list(map(_saved, self._changed)))
         for column, values in self._columns.items():
-            self.sql.filled(column=column).run("save_column", list(values.items()))
+            statement = "save_input" if column in _INPUTS else "save_column"
+            sql.filled(column=column).feed(statement, list(values.items()))
         if self._history:
-            self.sql.run("save_history", self._history, MAX_HISTORY)
-        if counts := [(*key, change) for key, change in self.counts.items() if change]:
-            self.sql.run("add_counts", counts)
-        for pending in (self._new, self._changed, self._columns, self._history, self.counts):
-            pending.clear()
+            sql.feed("save_history", self._history, MAX_HISTORY)
+        if self.moves:
+            sql.rows("add_counts", _count_changes(self.moves))
+        for done in (self._new, self._endings, self._changed, self._columns, self._history):
+            done.clear()
+        self.moves.clear()
 
     def close(self) -> None:
-        self.flush()
-        if self.finished:
-            self.sql.run("add_activity", self.finished, self.now - self.now % MINUTE)
-        for facts in batches(self.facts):
-            self.sql.run("add_events", self.now, facts)
+        """Call it after the last `flush`."""
+        if self._activity:
+            self.sql.rows("add_activity", self._activity, self.now - self.now % MINUTE)
+        self.sql.feed("add_events", self.facts, self.now, encode=_facts_as_json)
 
     def _inserted(self, row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
         if row.finished_at is None and not row.closing:  # Then the insert says all there is.
             self._changed.pop(row, None)
         return (
-            row.seq, row.id, row.name, row.kind, row.queue, row.priority, row.state, row.phase,
-            row.lane, row.run_at, row.expires_in, row.deadline, row.wake_at, row.parent, row.root,
-            row.optional, row.ends_run, row.blockers, row.gates, row.dependents,
-            step and step.step, (step and step.upstreams) or None, job.unique, job.options,
-            job.payload,
+            row.seq, row.id, row.name, str(row.kind), row.queue, row.priority, str(row.state),
+            str(row.phase), row.lane, row.run_at, row.expires_in, row.deadline, row.wake_at,
+            row.gates and list(map(tuple, row.gates)), job.unique, row.parent, row.root,
+            step and step.step, row.optional, row.ends_run, row.blockers,
         )  # fmt: skip
+
+
+def _inputs(row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
+    return (row.seq, row.dependents, job.options, (step and step.upstreams) or None, job.payload)
 
 
 def _saved(row: Row) -> tuple[object, ...]:
     return (
-        row.seq, row.state, row.phase, row.lane, row.reason, row.claimed, row.started,
+        row.seq, str(row.state), str(row.phase), row.lane, row.reason, row.claimed, row.started,
         row.attempts, row.crashes, row.run_at, row.deadline, row.wake_at, row.started_at,
-        row.finished_at, row.closing, row.timed_out, row.blockers, row.pending, row.result,
+        row.finished_at, row.closing, row.timed_out, row.blockers, row.pending,
     )  # fmt: skip
 
 
-def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+def _count_changes(moves: Iterable[tuple[str | None, str | None, str, str]]) -> list[object]:
+    changes: defaultdict[tuple[str | None, str, str], int] = defaultdict(int)
+    for (left, entered, queue, name), jobs in Counter(moves).items():
+        changes[left, queue, name] -= jobs
+        changes[entered, queue, name] += jobs
+    return [(str(state), *stream, n) for (state, *stream), n in changes.items() if state and n]

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from treadle.model.ids import brood_of, child_id
 from treadle.model.records import Document, Expansion, Note, Outcome, Verdict
 from treadle.model.states import (
     ATTEMPT_PHASES,
@@ -16,9 +15,14 @@ from treadle.model.states import (
 )
 from treadle.model.time import Micros
 from treadle.stores.sqlite.gates import Traffic
-from treadle.stores.sqlite.ledger import BATCH, Ledger, Row
+from treadle.stores.sqlite.ledger import Ledger, Row
+from treadle.stores.sqlite.statements import BATCH
 
-_ENDINGS = frozenset({Verdict.SUCCEEDED, Verdict.FAILED, Verdict.SKIPPED})
+_ENDINGS = {
+    Verdict.SUCCEEDED: State.SUCCEEDED,
+    Verdict.FAILED: State.FAILED,
+    Verdict.SKIPPED: State.SKIPPED,
+}
 _HANDED_BACK = frozenset({Verdict.RELEASED, Verdict.CRASHED})
 
 
@@ -27,7 +31,7 @@ class Lifecycle:
         self.ledger = ledger
         self.now = ledger.now
         self._traffic = Traffic(ledger)
-        self._resting: deque[Row] = deque()
+        self._resting: list[Row] = []
 
     def flush(self) -> None:
         self._pass_on()
@@ -70,29 +74,30 @@ class Lifecycle:
         self.ledger.news = True
 
     def _end(
-        self, row: Row, state: str, reason: Reason | None = None, error: Document | None = None
+        self,
+        row: Row,
+        state: str,
+        reason: Reason | None = None,
+        result: Document | None = None,
+        error: Document | None = None,
     ) -> None:
         """Every job that finishes, however it does, finishes here."""
-        self.ledger.move(row, state)
-        row.finished_at, row.reason, row.deadline = self.now, reason, None
-        if error or (reason and row.token):
-            self.ledger.write(row, error=error)
-        self.ledger.finished[state] += 1
+        self.ledger.finish(row, state, reason, result, error)
         self.ledger.record(state, row, reason, error)
         self.proceed(row)
 
     def _pass_on(self) -> None:
         """Tell dependents and parents of the jobs that came to rest; a wave at a time, as runs
         nest deeper than Python recurses."""
-        while wave := list(self._resting):
+        while wave := [(row, self.ledger.dependents(row)) for row in self._resting]:
             self._resting.clear()
-            self.ledger.load({job for row in wave for job in (*_dependents(row), str(row.parent))})
-            for row in wave:
-                self._rest(row)
+            self.ledger.load({job for row, after in wave for job in (*after, str(row.parent))})
+            for row, dependents in wave:
+                self._rest(row, dependents)
 
-    def _rest(self, row: Row) -> None:
+    def _rest(self, row: Row, dependents: list[str]) -> None:
         passed = passes(row.state, row.optional)
-        for dependent in map(self.ledger.__getitem__, _dependents(row)):
+        for dependent in map(self.ledger.__getitem__, dependents):
             if dependent.finished_at is not None:
                 continue
             if passed:
@@ -112,7 +117,7 @@ class Lifecycle:
     # What workers report
 
     def note(self, worker: str, notes: Sequence[Note]) -> None:
-        self.ledger.load(note.id for note in notes)
+        self.ledger.load([note.id for note in notes])
         for note in notes:
             if row := self._claimed(worker, note.id, note.token):
                 columns = {"progress": note.progress, "logs": note.logs}
@@ -121,7 +126,7 @@ class Lifecycle:
                     self.ledger.record(what, row, data=data)
 
     def settle(self, worker: str, outcomes: Sequence[Outcome]) -> None:
-        self.ledger.load(outcome.id for outcome in outcomes)
+        self.ledger.load([outcome.id for outcome in outcomes])
         for outcome in outcomes:
             if row := self._claimed(worker, outcome.id, outcome.token):
                 self._settle(row, outcome)
@@ -134,13 +139,12 @@ class Lifecycle:
     def _settle(self, row: Row, outcome: Outcome) -> None:
         verdict = outcome.verdict
         row.claimed = False
-        self.ledger.touch(row)
         if row.state != State.RUNNING:
+            self.ledger.touch(row)
             self.proceed(row)
-        elif verdict in _ENDINGS:
-            row.result = outcome.result
-            self._end(row, State(verdict), error=outcome.error)
-            if row.ends_run and row.parent and verdict == Verdict.SUCCEEDED:
+        elif state := _ENDINGS.get(verdict):
+            self._end(row, state, None, outcome.result, outcome.error)
+            if row.ends_run and row.parent and state == State.SUCCEEDED and not row.closing:
                 self._end_early(self.ledger[row.parent])
         elif row.closing and not (verdict in _HANDED_BACK and row.phase == Phase.GATHER):
             self._end(row, State.SKIPPED, Reason.RUN_ENDED)
@@ -162,6 +166,7 @@ class Lifecycle:
     def _hand_back(self, row: Row, outcome: Outcome) -> None:
         if outcome.verdict == Verdict.CRASHED:
             row.crashes += 1
+            self.ledger.touch(row)
             if row.crashes >= MAX_CRASHES:
                 self._end(row, State.FAILED, Reason.CRASHED)
                 return
@@ -190,16 +195,14 @@ class Lifecycle:
     def _expand(self, run: Row, expansion: Expansion) -> None:
         if run.brood:
             self.ledger.delete([], [run.brood])
-        run.brood, run.size = expansion.brood, len(expansion.steps)
-        run.pending = run.size
-        self.ledger.write(run, brood=run.brood, size=run.size, plan=expansion.plan)
-        rows: list[Row] = []
+        run.brood, run.pending = expansion.brood, len(expansion.steps)
+        self.ledger.write(run, brood=run.brood, size=run.pending, plan=expansion.plan)
+        dependents: list[list[int]] = [[] for _ in expansion.steps]
         for position, step in enumerate(expansion.steps):
+            for upstream in step.upstreams:
+                dependents[upstream].append(position)
             row = self.ledger.insert(step.job, step, run)
-            for upstream in map(rows.__getitem__, step.upstreams):
-                upstream.dependents = upstream.dependents or []
-                upstream.dependents.append(position)
-            rows.append(row)
+            row.dependents = dependents[position]
             self._set_out(row, row.run_at)
 
     def _resume(self, run: Row) -> None:
@@ -209,7 +212,7 @@ class Lifecycle:
             self._revive(row, restart=False)
             row.blockers = 0
         for row in again:
-            for dependent in map(self.ledger.__getitem__, _dependents(row)):
+            for dependent in map(self.ledger.__getitem__, self.ledger.dependents(row)):
                 dependent.blockers += 1
         for row in again:
             self._set_out(row, self.now)
@@ -287,7 +290,3 @@ class Lifecycle:
                 self._end(row, State.EXPIRED)
         self._traffic.refill_throttles()
         self.flush()
-
-
-def _dependents(row: Row) -> list[str]:
-    return [child_id(brood_of(row.id), position) for position in row.dependents or ()]

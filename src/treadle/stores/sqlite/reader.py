@@ -25,7 +25,7 @@ from treadle.model.records import (
 from treadle.model.time import Micros
 from treadle.stores.contract import MOST_AHEAD, Clock, Store
 from treadle.stores.sqlite.database import Database
-from treadle.stores.sqlite.ledger import batches
+from treadle.stores.sqlite.statements import batches
 from treadle.stores.support import bad_cursor, cursor_expired
 
 

@@ -1,17 +1,23 @@
 """The named statements in `sql/`, and a connection that runs them by name."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from treadle.stores.support import as_json, sources
 
+T = TypeVar("T")
+
 PACKAGE = "treadle.stores.sqlite"
-_BATCHES = (list, tuple, dict, set, frozenset)
+BATCH = 1000
+"""The most rows in one statement, facts in one batch of events, or timers in one transaction."""
+_BATCH_BYTES = 8 * 2**20
+"""A batch of the largest documents would pass SQLite's limit on the length of a value."""
+_COLLECTIONS = (list, tuple, dict, set, frozenset)
 
 
 @cache
@@ -54,7 +60,7 @@ class Session:
         bindings: Any = (
             {name: _bound(value) for name, value in named.items()}
             if named
-            else [_bound(value) for value in values]
+            else list(map(_bound, values))
         )
         sql = _statement(self._namespace, statement, self._blanks)
         return self.connection.execute(sql, bindings).fetchall()
@@ -65,12 +71,32 @@ class Session:
         self.rows(statement, *values, **named)
         return self.connection.total_changes() - before
 
+    def feed(
+        self,
+        statement: str,
+        items: Sequence[Any],
+        *values: object,
+        encode: Callable[[Any], bytes] = to_json,
+    ) -> None:
+        """Run a statement on the items, its first parameter, a bounded batch at a time."""
+        for batch in batches(items):
+            text = encode(batch)
+            if len(text) <= _BATCH_BYTES or len(batch) == 1:
+                self.rows(statement, text.decode(), *values)
+                continue
+            for part in batches(batch, max(1, len(batch) * _BATCH_BYTES // len(text))):
+                self.feed(statement, part, *values, encode=encode)
+
     def value(self, statement: str, /, *values: object, **named: object) -> Any:
         return self.rows(statement, *values, **named)[0][0]
 
     def json(self, statement: str, /, *values: object, **named: object) -> Any:
-        return from_json(self.value(statement, *values, **named))
+        return from_json(self.rows(statement, *values, **named)[0][0])
+
+
+def batches(items: Sequence[T], size: int = BATCH) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _bound(value: object) -> object:
-    return as_json(value) if isinstance(value, _BATCHES) else value
+    return as_json(value) if isinstance(value, _COLLECTIONS) else value

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from treadle.model.records import (
     Answer,
@@ -20,16 +21,31 @@ from treadle.model.records import (
     Scope,
     Verdict,
 )
-from treadle.model.states import REDRIVABLE, State
+from treadle.model.states import REDRIVABLE
 from treadle.model.time import Micros, system_clock
 from treadle.stores.contract import ACTIVITY_KEPT, EVENTS_KEPT, Clock
 from treadle.stores.sqlite import intake
 from treadle.stores.sqlite.claims import claim
 from treadle.stores.sqlite.database import Database
 from treadle.stores.sqlite.doorbell import Doorbell
-from treadle.stores.sqlite.ledger import BATCH, Ledger
+from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.lifecycle import Lifecycle
 from treadle.stores.sqlite.reader import SqliteReader
+from treadle.stores.sqlite.statements import BATCH
+
+_MOST_PRUNED_STEPS = 10 * BATCH
+"""One `prune` takes no further run once it has this many steps, so that other writers get in."""
+
+
+class Doomed(NamedTuple):
+    seq: int
+    state: str
+    queue: str
+    name: str
+    id: str
+    brood: str | None
+    size: int
+    key: str | None
 
 
 class SqliteStore(SqliteReader):
@@ -145,7 +161,7 @@ class SqliteStore(SqliteReader):
             holders = sql.json("holders_of", gate.key)
             if holder not in holders and len(holders) >= gate.size:
                 return False
-            sql.run("take_slots", [(gate.key, job_id, holder, gate.size)])
+            sql.run("take_slots", [(gate.key, holder, row.seq, gate.size)])
             return True
 
     def release(self, job_id: str, key: str, holder: str) -> None:
@@ -170,18 +186,18 @@ class SqliteStore(SqliteReader):
             return [_change_schedule(life, change) for change in changes]
 
     def delete(self, ids: Sequence[str]) -> int:
-        return self._delete("deletable_by_id", ids=list(ids))
+        with self._change() as life:
+            found = life.ledger.sql.json("deletable_by_id", ids=list(ids), now=life.now)
+            return _delete(life.ledger, list(map(Doomed._make, found)))
 
     def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
-        return self._delete("deletable_by_age", age=age, states=list(states), most=limit)
-
-    def _delete(self, statement: str, **values: object) -> int:
         with self._change() as life:
-            ledger = life.ledger
-            if jobs := ledger.sql.json(statement, now=life.now, **values):
-                ledger.delete(jobs, [brood for *_, brood, _, _ in jobs if brood])
-                ledger.sql.run("drop_keys", [(key, job_id) for *_, key, job_id in jobs if key])
-        return len(jobs)
+            found = life.ledger.sql.json(
+                "deletable_by_age", age=age, states=list(states), most=limit, now=life.now
+            )
+            jobs = list(map(Doomed._make, found))
+            steps = accumulate((job.size for job in jobs), initial=0)
+            return _delete(life.ledger, jobs[: sum(n < _MOST_PRUNED_STEPS for n in steps)])
 
     def trim(self) -> int:
         with self._database.write() as sql:
@@ -205,18 +221,24 @@ class SqliteStore(SqliteReader):
 
 def _audit(life: Lifecycle, worker: str, held: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
     """Release the claims that the worker does not know of, and return those that it has lost."""
-    rows = life.ledger.select("rows_of_worker", worker)
-    running = {(row.id, row.token) for row in rows if row.state == State.RUNNING}
-    known = set(held)
-    unknown = [(row.id, row.token) for row in rows if (row.id, row.token) not in known]
-    life.settle(worker, [Outcome(job_id, token, Verdict.RELEASED) for job_id, token in unknown])
-    return [claim for claim in held if claim not in running]
+    claims = life.ledger.sql.json("claims_of", worker)
+    wanted = {(job_id, token): running for job_id, token, running in claims}
+    if unknown := wanted.keys() - held:
+        life.settle(worker, [Outcome(*claim, Verdict.RELEASED) for claim in sorted(unknown)])
+    return [claim for claim in held if not wanted.get(claim)]
 
 
 def _retire(life: Lifecycle, worker: str, verdict: Verdict) -> None:
-    rows = life.ledger.select("rows_of_worker", worker)
-    life.settle(worker, [Outcome(row.id, row.token, verdict) for row in rows])
+    claims = life.ledger.sql.json("claims_of", worker)
+    life.settle(worker, [Outcome(job_id, token, verdict) for job_id, token, _ in claims])
     life.ledger.sql.run("forget_worker", worker)
+
+
+def _delete(ledger: Ledger, jobs: Sequence[Doomed]) -> int:
+    if jobs:
+        ledger.delete(jobs, [job.brood for job in jobs if job.brood])
+        ledger.sql.run("drop_keys", [(job.key, job.id) for job in jobs if job.key])
+    return len(jobs)
 
 
 def _change_schedule(life: Lifecycle, change: ScheduleChange) -> bool:
@@ -231,4 +253,5 @@ def _change_schedule(life: Lifecycle, change: ScheduleChange) -> bool:
     life.ledger.facts += change.facts
     if change.jobs:
         intake.enqueue(life, change.jobs)
+        life.flush()
     return True

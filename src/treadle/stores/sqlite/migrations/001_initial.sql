@@ -46,25 +46,35 @@ CREATE TABLE [jobs] (
     request     TEXT,  -- the last cancel or redrive
     unique_key  TEXT,  -- JSON: key, mode, window
     gates       TEXT,  -- JSON
-    upstreams   TEXT,  -- JSON: positions
-    dependents  TEXT,  -- JSON: positions
     tries       TEXT,
     progress    TEXT,
-    options     TEXT,
     error       TEXT,
     history     TEXT,  -- JSON
     logs        TEXT,
-    plan        TEXT,
-    payload     TEXT NOT NULL,
     result      TEXT
 );
 CREATE UNIQUE INDEX [jobs_by_id] ON [jobs] (id);
-CREATE INDEX [jobs_by_state] ON [jobs] (state, queue, name);
 CREATE INDEX [jobs_ready] ON [jobs] (queue, name, lane, priority DESC) WHERE state = 'queued';
+CREATE INDEX [jobs_ready_in_run] ON [jobs] (root, queue, name, lane, priority DESC)
+    WHERE root IS NOT NULL AND state = 'queued';
 CREATE INDEX [jobs_claimed] ON [jobs] (worker) WHERE claimed;
 CREATE INDEX [jobs_timers] ON [jobs] (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX [jobs_finished] ON [jobs] (state, finished_at)
     WHERE finished_at IS NOT NULL AND parent IS NULL;
+-- Every job passes through the two states left out, and the indexes above find them.
+CREATE INDEX [jobs_by_state] ON [jobs] (state, queue, name, parent IS NULL)
+    WHERE state <> 'queued' AND state <> 'running';
+
+-- What a job is given. It may be large, and an update rewrites a whole row, so it is kept apart
+-- from the columns that change with every claim, upstream and child.
+CREATE TABLE [inputs] (
+    job        INTEGER PRIMARY KEY,  -- its seq
+    dependents TEXT,  -- JSON: positions
+    options    TEXT,
+    upstreams  TEXT,  -- JSON: positions
+    plan       TEXT,
+    payload    TEXT NOT NULL
+);
 
 -- The last job to take each unique key. Whether it still holds it is read from the job.
 CREATE TABLE [keys] (key TEXT PRIMARY KEY, job TEXT NOT NULL) WITHOUT ROWID;
@@ -90,7 +100,11 @@ CREATE TABLE [lanes] (
 CREATE INDEX [lanes_in_order] ON [lanes] (gate, queue, name, priority DESC, turn, head);
 
 CREATE TABLE [slots] (
-    key TEXT, job TEXT, holder TEXT, size INTEGER NOT NULL, PRIMARY KEY (key, job, holder)
+    key    TEXT,
+    holder TEXT,     -- '' for the job itself, or else a block of its code
+    job    INTEGER,  -- its seq
+    size   INTEGER NOT NULL,
+    PRIMARY KEY (key, job, holder)
 ) WITHOUT ROWID;
 CREATE INDEX [slots_by_job] ON [slots] (job);
 
@@ -111,9 +125,7 @@ CREATE TABLE [workers] (
     id TEXT PRIMARY KEY, seen_at INTEGER NOT NULL, expires_at INTEGER NOT NULL, info TEXT NOT NULL
 );
 
-CREATE TABLE [events] (
-    seq INTEGER PRIMARY KEY AUTOINCREMENT, time INTEGER NOT NULL, facts TEXT NOT NULL
-);
+CREATE TABLE [events] (seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, facts TEXT NOT NULL);
 
 CREATE TABLE [schedules] (
     name TEXT PRIMARY KEY, revision TEXT NOT NULL, due_at INTEGER, body TEXT NOT NULL

@@ -46,6 +46,12 @@ UPDATE [meta] SET trimmed = old.seq FROM (
 DELETE FROM [events] WHERE seq <= (SELECT trimmed FROM [meta]);
 DELETE FROM [activity] WHERE minute < :now - :activity_kept;
 DELETE FROM [counts] WHERE jobs = 0;
+-- Claims drop the other empty lanes, but never look at a queue and name with nothing queued.
+DELETE FROM [lanes] WHERE (lane, queue, name) IN (
+    SELECT lane, queue, name FROM [lanes] l WHERE NOT EXISTS (
+        SELECT 1 FROM [counts] WHERE state = 'queued' AND queue = l.queue AND name = l.name
+    ) LIMIT :most
+);
 DELETE FROM [throttles] WHERE key IN (
     SELECT key FROM [throttles] WHERE full_at <= :now AND NOT awaited LIMIT :most
 )

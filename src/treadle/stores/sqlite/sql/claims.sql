@@ -1,8 +1,11 @@
 -- name: prospects
--- What a claim starts from: whether the worker is registered, each queue and name that has queued
--- jobs, and how many more claims each paused or limited queue allows.
+-- What a claim starts from: whether the worker is registered, whether the job that it may be bound
+-- to is queued, whether there are lanes, each queue and name that has queued jobs, and how many
+-- more claims each paused or limited queue allows.
 SELECT json_array(
     EXISTS (SELECT 1 FROM [workers] WHERE id = ?),
+    EXISTS (SELECT 1 FROM [jobs] WHERE id = ? AND state = 'queued'),
+    EXISTS (SELECT 1 FROM [lanes]),
     json((SELECT json_group_array(json_array(queue, name)) FROM [counts]
      WHERE state = 'queued' AND jobs > 0)),
     json((SELECT json_group_object(name, iif(paused, 0, concurrency - (
@@ -10,23 +13,28 @@ SELECT json_array(
      ))) FROM [queues] q WHERE paused OR concurrency IS NOT NULL))
 )
 
+-- name: ready_anywhere
+-- This and the next two fill the blank `ready`: the queued jobs that a worker's scope allows.
+[jobs] INDEXED BY [jobs_ready] WHERE state = 'queued'
+
+-- name: ready_in_run
+[jobs] INDEXED BY [jobs_ready_in_run] WHERE state = 'queued' AND root = :root
+
+-- name: ready_itself
+[jobs] INDEXED BY [jobs_by_id] WHERE state = 'queued' AND id = :root
+
 -- name: head
 -- The fields of `Head`, in order.
-json_array(
-    -priority, seq, queue, octet_length(payload) + coalesce(octet_length(plan), 0), id, kind, name,
-    attempts, root, json(gates)
-)
-
--- name: claimable
-state = 'queued' AND (deadline IS NULL OR deadline > :now)
-AND (:root IS NULL OR :root IN (root, id))
+json_array(-priority, seq, queue, deadline <= :now, gates, (
+    SELECT octet_length(payload) + coalesce(octet_length(plan), 0) FROM [inputs] WHERE job = seq
+))
 
 -- name: ungated_heads
 SELECT json_group_array(json((
-    SELECT json_group_array(json(head)) FROM (
-        SELECT {head} AS head FROM [jobs] INDEXED BY [jobs_ready]
-        WHERE queue = stream.value->>0 AND name = stream.value->>1 AND lane = '' AND {claimable}
-        ORDER BY priority DESC, seq LIMIT :most
+    SELECT json_group_array({head}) FROM (
+        SELECT priority, seq, queue, deadline, gates FROM {ready}
+            AND queue = stream.value->>0 AND name = stream.value->>1 AND lane = ''
+        ORDER BY priority DESC, seq LIMIT :most OFFSET :skip
     )
 ))) FROM jsonb_each(:streams) stream
 
@@ -44,5 +52,10 @@ WHERE seq IN (SELECT value FROM jsonb_each(:seqs))
 SELECT json_group_array(json_array(
     job.id, token, name, kind, phase, queue, priority, attempts, crashes, run_at, payload, options,
     tries, logs, job.parent, job.root, iif(phase = 'gather', plan, NULL),
-    json(iif(closing, 'true', 'false')), json(iif(timed_out, 'true', 'false'))
-)) FROM jsonb_each(?) CROSS JOIN [jobs] job ON seq = value
+    iif(closing, json('true'), json('false')), iif(timed_out, json('true'), json('false'))
+)) FROM jsonb_each(?) CROSS JOIN [jobs] job ON seq = value CROSS JOIN [inputs] ON job = seq
+
+-- name: claims_of
+-- Each with whether its outcome is still wanted.
+SELECT json_group_array(json_array(id, token, state = 'running')) FROM [jobs]
+WHERE claimed AND worker = ?

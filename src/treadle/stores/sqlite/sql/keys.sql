@@ -10,11 +10,12 @@ CASE unique_key->>1
 END
 
 -- name: stored_ids
-SELECT json_group_array(id) FROM [jobs] WHERE id IN (SELECT value FROM jsonb_each(?))
+SELECT json_group_array(value) FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value
 
 -- name: key_holders
-SELECT json_group_object(key, json_array(id, enqueued_at)) FROM [keys] JOIN [jobs] ON id = job
-WHERE key IN (SELECT value FROM jsonb_each(:keys)) AND {holds_key}
+SELECT json_group_object(value, json_array(job.id, enqueued_at)) FROM jsonb_each(:keys)
+CROSS JOIN [keys] taken ON taken.key = value CROSS JOIN [jobs] job ON job.id = taken.job
+WHERE {holds_key}
 
 -- name: take_keys
 INSERT OR REPLACE INTO [keys] SELECT key, value FROM jsonb_each(?)
@@ -28,7 +29,8 @@ parent IS NULL AND finished_at IS NOT NULL AND NOT claimed AND pending = 0 AND N
 )
 
 -- name: doomed
-json_array(seq, state, queue, name, brood, unique_key->>0, id)
+-- The fields of `Doomed`, in order.
+json_array(seq, state, queue, name, id, brood, size, unique_key->>0)
 
 -- name: deletable_by_id
 SELECT json_group_array({doomed}) FROM [jobs] INDEXED BY [jobs_by_id]

@@ -1,12 +1,13 @@
 -- name: join_lanes
--- A new lane goes to the back of the round, unless its keys already have a place in it.
+-- A new lane goes to the back of the round, unless its keys already have a place in it. An old one
+-- is opened: it may have been empty, and so passed over, when its gate last got room.
 INSERT INTO [lanes]
 SELECT value->>0, value->>1, value->>2, '', value->>3,
     coalesce((SELECT turn FROM [lanes] WHERE lane = value->>0), (SELECT turn + 1 FROM [meta])),
     value->>4
 FROM jsonb_each(?) WHERE true
-ON CONFLICT DO UPDATE SET gate = '', priority = excluded.priority, head = excluded.head
-WHERE (-excluded.priority, excluded.head) < (-priority, head);
+ON CONFLICT DO UPDATE SET gate = '', priority = max(priority, excluded.priority),
+    head = iif((-excluded.priority, excluded.head) < (-priority, head), excluded.head, head);
 UPDATE [meta] SET turn = turn + 1
 
 -- name: open_lanes
@@ -19,32 +20,44 @@ SELECT json_group_array(json((
     )
 ))) FROM jsonb_each(:streams) stream
 
--- name: all_lanes
-SELECT json_array(json((
-    SELECT json_group_array(json_array(lane, queue, name, priority, turn, head)) FROM [lanes]
-    WHERE (queue, name) IN (SELECT value->>0, value->>1 FROM jsonb_each(:streams))
-)))
+-- name: lanes_of_run
+-- Every lane, open or not, that holds a job of one run. It steps from each lane to the next.
+WITH RECURSIVE found (in_lane, in_queue, of_name) AS (
+    SELECT '', value->>0, value->>1 FROM jsonb_each(:streams)
+    UNION ALL
+    SELECT (
+        SELECT min(lane) FROM {ready} AND queue = in_queue AND name = of_name AND lane > in_lane
+    ), in_queue, of_name FROM found WHERE in_lane IS NOT NULL
+)
+SELECT json_array(json_group_array(json_array(lane, queue, name, priority, turn, head)))
+FROM found CROSS JOIN [lanes] ON lane = in_lane AND queue = in_queue AND name = of_name
 
 -- name: lane_heads
 SELECT json_group_array(json((
-    SELECT json_group_array(json(head)) FROM (
-        SELECT {head} AS head FROM [jobs] INDEXED BY [jobs_ready]
-        WHERE lane = l.value->>0 AND queue = l.value->>1 AND name = l.value->>2 AND {claimable}
-            AND seq NOT IN (SELECT value FROM jsonb_each(:taken))
+    SELECT json_group_array({head}) FROM (
+        SELECT priority, seq, queue, deadline, gates FROM {ready}
+            AND lane = l.value->>0 AND queue = l.value->>1 AND name = l.value->>2
+            AND (:taken IS NULL OR seq NOT IN (SELECT value FROM jsonb_each(:taken)))
         ORDER BY priority DESC, seq LIMIT :most
     )
 ))) FROM jsonb_each(:lanes) l
+
+-- name: limited_facts
+-- The fields of `Fact`, in order, for each seq and the key of the gate that holds it up.
+SELECT json_group_array(json_array('limited', kind, job.id, name, attempts, job.root, value, NULL))
+FROM jsonb_each(?) held CROSS JOIN [jobs] job ON seq = held.key
 
 -- name: last_turn
 SELECT turn FROM [meta]
 
 -- name: save_turns
-UPDATE [lanes] SET turn = turns.value FROM jsonb_each(?) turns WHERE lane = turns.key;
+UPDATE [lanes] SET turn = turns.value FROM jsonb_each(?) turns
+WHERE lane = turns.key AND turn <> turns.value;
 UPDATE [meta] SET turn = ?
 
 -- name: save_lanes
-UPDATE [lanes] SET gate = value->>3, priority = value->>4, head = value->>5 FROM jsonb_each(?)
-WHERE lane = value->>0 AND queue = value->>1 AND name = value->>2
+UPDATE [lanes] SET gate = value->>3, priority = value->>4, turn = value->>5, head = value->>6
+FROM jsonb_each(?) WHERE lane = value->>0 AND queue = value->>1 AND name = value->>2
 
 -- name: drop_lanes
 DELETE FROM [lanes]
@@ -67,17 +80,27 @@ UPDATE [lanes] SET gate = '' WHERE (lane, queue, name) IN (
 )
 
 -- name: gate_levels
--- For each key: the slots taken, and when its bucket is full.
-SELECT json_group_object(keys.value, json_array(
+-- For each key: the slots taken, when its bucket is full, and the ranks of the first lanes of these
+-- streams that wait on it.
+SELECT json_group_array(json_array(
+    keys.value,
     (SELECT count(*) FROM [slots] WHERE key = keys.value),
-    coalesce((SELECT full_at FROM [throttles] WHERE key = keys.value), 0)
-)) FROM jsonb_each(?) keys
+    coalesce((SELECT full_at FROM [throttles] WHERE key = keys.value), 0),
+    iif(EXISTS (SELECT 1 FROM [lanes] WHERE gate = keys.value), json((
+        SELECT json_group_array(json((
+            SELECT json_array(-priority, turn, head) FROM [lanes]
+            WHERE gate = keys.value AND queue = stream.value->>0 AND name = stream.value->>1
+            ORDER BY priority DESC, turn, head LIMIT 1
+        ))) FROM jsonb_each(?2) stream
+    )), NULL)
+)) FROM jsonb_each(?1) keys
 
 -- name: take_slots
 INSERT OR IGNORE INTO [slots] SELECT value->>0, value->>1, value->>2, value->>3 FROM jsonb_each(?)
 
 -- name: slots_of
-SELECT json_group_array(key) FROM [slots] WHERE job IN (SELECT value FROM jsonb_each(?))
+SELECT json_group_array(slot.key) FROM jsonb_each(?) CROSS JOIN [slots] slot ON job = value
+WHERE (SELECT 1 FROM [slots])
 
 -- name: free_slots
 DELETE FROM [slots] WHERE job IN (SELECT value FROM jsonb_each(?))
@@ -86,12 +109,12 @@ DELETE FROM [slots] WHERE job IN (SELECT value FROM jsonb_each(?))
 SELECT json_group_array(holder) FROM [slots] WHERE key = ?
 
 -- name: free_slot
-DELETE FROM [slots] WHERE key = ? AND job = ? AND holder = ?
+DELETE FROM [slots] WHERE key = ? AND job = (SELECT seq FROM [jobs] WHERE id = ?) AND holder = ?
 
 -- name: save_throttles
 INSERT OR REPLACE INTO [throttles]
 SELECT value->>0, value->>1, value->>2, value->>3,
-    EXISTS (SELECT 1 FROM [lanes] WHERE gate = value->>0)
+    value->>4 OR EXISTS (SELECT 1 FROM [lanes] WHERE gate = value->>0)
 FROM jsonb_each(?)
 
 -- name: throttles_due

@@ -1,33 +1,38 @@
 -- Loading and saving rows. A batch goes in and comes out as one JSON value, because every step of
 -- a statement gives up the GIL, and getting it back beside a busy thread takes milliseconds.
 
+-- name: common_columns
+seq, job.id, name, kind, queue, priority, state, phase, run_at, expires_in, json(gates), deadline,
+reason, claimed, worker, token, started, attempts, crashes, started_at, finished_at
+
 -- name: row
--- The fields of `Row`, in order.
-seq, id, name, kind, queue, priority, state, phase, run_at, expires_in, parent, root, json(gates),
-json(dependents), optional, ends_run, blockers, deadline, lane, reason, claimed, worker, token,
-started, attempts, crashes, started_at, finished_at, closing, timed_out, brood, size, pending
+-- The fields of `Row`, in order. A job outside any run leaves the later ones at their defaults.
+iif(job.parent IS NULL AND brood IS NULL, json_array({common_columns}), json_array(
+    {common_columns}, job.parent, job.root, optional, ends_run, blockers, closing, timed_out, brood,
+    pending, json((SELECT dependents FROM [inputs] WHERE job = seq AND octet_length(dependents) < 500))
+))
 
 -- name: rows_by_id
-SELECT json_group_array(json_array({row})) FROM [jobs]
-WHERE id IN (SELECT value FROM jsonb_each(?))
+SELECT json_group_array({row}) FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value
 
 -- name: rows_of_brood
-SELECT json_group_array(json_array({row}) ORDER BY seq) FROM [jobs]
+SELECT json_group_array({row} ORDER BY seq) FROM [jobs] job
 WHERE id > ?1 || '.' AND id < ?1 || '/'
 
--- name: rows_of_worker
-SELECT json_group_array(json_array({row}) ORDER BY seq) FROM [jobs] WHERE claimed AND worker = ?
-
 -- name: rows_due
-SELECT json_group_array(json(row)) FROM (
-    SELECT json_array({row}) AS row FROM [jobs] WHERE wake_at <= ? ORDER BY wake_at LIMIT ?
-)
+SELECT json_group_array({row}) FROM (
+    SELECT * FROM [jobs] WHERE wake_at <= ? ORDER BY wake_at LIMIT ?
+) job
 
 -- name: rows_scheduled
-SELECT json_group_array(json(row)) FROM (
-    SELECT json_array({row}) AS row FROM [jobs] INDEXED BY [jobs_by_state]
-    WHERE state = 'scheduled' AND name = coalesce(?, name) AND queue = coalesce(?, queue) LIMIT ?
-)
+SELECT json_group_array({row}) FROM (
+    SELECT job.* FROM [counts] c CROSS JOIN {others_by_state}
+    WHERE c.state = 'scheduled' AND c.name = coalesce(?, c.name) AND c.queue = coalesce(?, c.queue)
+    LIMIT ?
+) job
+
+-- name: dependents_of
+SELECT dependents FROM [inputs] WHERE job = ?
 
 -- name: last_seq
 SELECT coalesce(max(seq), 0) FROM [jobs]
@@ -35,27 +40,37 @@ SELECT coalesce(max(seq), 0) FROM [jobs]
 -- name: insert_rows
 INSERT INTO [jobs] (
     seq, id, name, kind, queue, priority, state, phase, lane, run_at, expires_in, deadline, wake_at,
-    parent, root, optional, ends_run, blockers, gates, dependents,
-    step, upstreams, unique_key, options, payload, enqueued_at
+    gates, unique_key, parent, root, step, optional, ends_run, blockers, enqueued_at
 )
 SELECT
     value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->>7,
     value->>8, value->>9, value->>10, value->>11, value->>12, value->>13, value->>14, value->>15,
-    value->>16, value->>17, value->>18, value->>19, value->>20, value->>21, value->>22, value->>23,
-    value->>24, ?2
+    value->>16, value->>17, value->>18, value->>19, value->>20, ?2
 FROM jsonb_each(?1)
+
+-- name: insert_inputs
+INSERT INTO [inputs] (job, dependents, options, upstreams, payload)
+SELECT value->>0, value->>1, value->>2, value->>3, value->>4 FROM jsonb_each(?)
 
 -- name: save_rows
 UPDATE [jobs] SET
     state = value->>1, phase = value->>2, lane = value->>3, reason = value->>4, claimed = value->>5,
     started = value->>6, attempts = value->>7, crashes = value->>8, run_at = value->>9,
     deadline = value->>10, wake_at = value->>11, started_at = value->>12, finished_at = value->>13,
-    closing = value->>14, timed_out = value->>15, blockers = value->>16, pending = value->>17,
-    result = coalesce(value->>18, result), error = iif(value->>18 IS NULL, error, NULL)
+    closing = value->>14, timed_out = value->>15, blockers = value->>16, pending = value->>17
 FROM jsonb_each(?) WHERE seq = value->>0
+
+-- name: save_endings
+UPDATE [jobs] SET
+    state = ?2, reason = ?3, claimed = ?4, finished_at = ?5, deadline = NULL, wake_at = NULL,
+    error = NULL, result = value->>1
+FROM jsonb_each(?1) WHERE seq = value->>0
 
 -- name: save_column
 UPDATE [jobs] SET {column} = value->>1 FROM jsonb_each(?) WHERE seq = value->>0
+
+-- name: save_input
+UPDATE [inputs] SET {column} = value->>1 FROM jsonb_each(?) WHERE job = value->>0
 
 -- name: save_history
 -- Appends an attempt to each job, and drops the oldest beyond ?2.
@@ -76,8 +91,11 @@ ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
 INSERT INTO [activity] SELECT ?2, key, value FROM jsonb_each(?1) WHERE true
 ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
 
+-- name: last_event
+coalesce((SELECT max(seq) FROM [events]), (SELECT trimmed FROM [meta]))
+
 -- name: add_events
-INSERT INTO [events] (time, facts) VALUES (?, ?)
+INSERT INTO [events] VALUES ({last_event} + 1, ?2, ?1)
 
 -- name: descendants
 -- Every job of these broods and of the broods below them.
@@ -92,7 +110,8 @@ SELECT json_group_array(json_array(seq, state, queue, name)) FROM doomed JOIN [j
     ON job.id > doomed.brood || '.' AND job.id < doomed.brood || '/'
 
 -- name: delete_rows
-DELETE FROM [jobs] WHERE seq IN (SELECT value FROM jsonb_each(?))
+DELETE FROM [jobs] WHERE seq IN (SELECT value FROM jsonb_each(:seqs));
+DELETE FROM [inputs] WHERE job IN (SELECT value FROM jsonb_each(:seqs))
 
 -- name: next_timer
 SELECT min(at) FROM (

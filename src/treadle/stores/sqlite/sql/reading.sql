@@ -4,7 +4,7 @@ SELECT job.id, name, kind, queue, priority, state, phase, reason, attempts, cras
     claimed, enqueued_at, run_at, started_at, finished_at, job.parent, job.root, step, optional,
     ends_run, brood, size, pending, upstreams, gates, history, payload, options, plan, result,
     error, progress, logs
-FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value
+FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value CROSS JOIN [inputs] ON job = seq
 
 -- name: endings
 -- The fields of `Ending`, in order. A large result is left out, as true, for `result_of`.
@@ -17,19 +17,38 @@ SELECT json_group_array(json_array(
 -- name: result_of
 SELECT result FROM [jobs] WHERE id = ?
 
+-- name: others_by_state
+-- The jobs behind the count `c`, if they are neither queued nor running.
+[jobs] job INDEXED BY [jobs_by_state] ON job.state <> 'queued' AND job.state <> 'running'
+    AND job.state = c.state AND job.queue = c.queue AND job.name = c.name
+
+-- name: first_on_page
+seq {beyond} :cursor ORDER BY seq {order} LIMIT :most
+
 -- name: matching
--- Each state, queue and name is one run of the index in order of arrival; the page is their merge.
-SELECT json_group_array(json_array(seq, id)) FROM (
-    SELECT job.seq, job.id FROM [counts] c CROSS JOIN [jobs] job ON job.seq IN (
-        SELECT seq FROM [jobs] INDEXED BY [jobs_by_state]
-        WHERE state = c.state AND queue = c.queue AND name = c.name AND seq {beyond} :cursor
-            AND (NOT :top_level OR parent IS NULL)
-        ORDER BY seq {order} LIMIT :most
-    )
-    WHERE c.jobs > 0 AND c.name = coalesce(:name, c.name) AND c.queue = coalesce(:queue, c.queue)
-        AND (:states IS NULL OR c.state IN (SELECT value FROM jsonb_each(:states)))
-    ORDER BY job.seq {order} LIMIT :most
+-- Each count gives its first jobs in order of arrival, and the page is their merge.
+WITH wanted AS (
+    SELECT state, queue, name FROM [counts]
+    WHERE jobs > 0 AND name = coalesce(:name, name) AND queue = coalesce(:queue, queue)
+        AND (:states IS NULL OR state IN (SELECT value FROM jsonb_each(:states)))
+), firsts (seqs) AS (
+    SELECT (SELECT jsonb_group_array(seq) FROM (
+        SELECT seq FROM (SELECT 1) CROSS JOIN {others_by_state}
+        WHERE (job.parent IS NULL) = top.value AND {first_on_page}
+    )) FROM wanted c, jsonb_each(iif(:top_level, '[1]', '[0, 1]')) top
+    UNION ALL
+    SELECT (SELECT jsonb_group_array(seq) FROM (
+        SELECT seq FROM {ready_anywhere} AND queue = c.queue AND name = c.name
+            AND (NOT :top_level OR parent IS NULL) AND {first_on_page}
+    )) FROM wanted c WHERE c.state = 'queued'
+    UNION ALL
+    SELECT jsonb_group_array(seq) FROM [jobs] INDEXED BY [jobs_claimed]
+    WHERE claimed AND state = 'running' AND (state, queue, name) IN wanted
+        AND (NOT :top_level OR parent IS NULL)
 )
+SELECT json_group_array(json_array(seq, (SELECT id FROM [jobs] WHERE seq = page.seq))) FROM (
+    SELECT value AS seq FROM firsts, jsonb_each(seqs) WHERE {first_on_page}
+) page
 
 -- name: tally
 SELECT json_group_object(state, jobs) FROM (
@@ -62,7 +81,8 @@ SELECT json_group_array(json_array(minute, state, jobs)) FROM [activity]
 
 -- name: gates
 SELECT * FROM (
-    SELECT key, max(size), json_group_array(job), NULL FROM [slots] GROUP BY key
+    SELECT key, max(size), json_group_array((SELECT id FROM [jobs] WHERE seq = job)), NULL
+    FROM [slots] GROUP BY key
     UNION ALL
     SELECT key, size, '[]', opens_at FROM [throttles] WHERE opens_at > :now
 )
@@ -72,4 +92,4 @@ WHERE :keys IS NULL OR key IN (SELECT value FROM jsonb_each(:keys)) ORDER BY key
 SELECT seq, time, facts FROM [events] WHERE seq >= ? ORDER BY seq LIMIT 1
 
 -- name: event_bounds
-SELECT trimmed, coalesce((SELECT max(seq) FROM [events]), trimmed) FROM [meta]
+SELECT trimmed, {last_event} FROM [meta]

@@ -1,0 +1,43 @@
+"""Looking at the first queued jobs that a worker may take."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from treadle.stores.sqlite.ledger import Ledger
+
+Stream: TypeAlias = Sequence[str]
+"""A queue and a job name."""
+
+
+class Head(NamedTuple):
+    """A queued job. The best one sorts first."""
+
+    negated_priority: int
+    seq: int
+    queue: str
+    expired: bool | None
+    """A claim looks no further than an expired job, since any number more may follow it. Ticks
+    clear them, and until then the worker is told to come back at once."""
+    gates: str | None
+    """As JSON."""
+    size: int
+
+
+_make_head = partial(tuple.__new__, Head)
+
+
+class Ready:
+    """All queued jobs, or those under one root. A queued root has nothing queued below it."""
+
+    def __init__(self, ledger: Ledger, root: str | None, root_is_queued: bool) -> None:
+        self.root = root
+        source = "{ready_itself}" if root_is_queued else "{ready_in_run}"
+        self._sql = ledger.sql.filled(ready=source if root else "{ready_anywhere}")
+        self._now = ledger.now
+
+    def json(self, statement: str, **values: object) -> Any:
+        return self._sql.json(statement, root=self.root, now=self._now, **values)
+
+    def heads(self, statement: str, **values: object) -> list[list[Head]]:
+        return [list(map(_make_head, jobs)) for jobs in self.json(statement, **values)]
