@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from treadle.stores.support import sources
 
-# Redis gives scripts no `require`. This one runs a module when it is first asked for.
+# Redis gives scripts no `require`. This one runs a module when it is first asked for, and keeps
+# it in `loaded`.
 _REQUIRE = """\
 local modules, loaded = {}, {}
 local function require(name)

@@ -5,6 +5,7 @@ before it returns; if the process dies first, any worker does.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from treadle.model.ids import new_id
@@ -35,6 +36,9 @@ STAGES_KEPT = 10 * MINUTE
 """How long after its last write an upload counts as abandoned."""
 
 _RUN_AT = Claim._fields.index("run_at")
+# As `_make`, in a third of the time.
+_claim = partial(tuple.__new__, Claim)
+_fact = partial(tuple.__new__, Fact)
 
 
 class RedisStore(RedisReader):
@@ -48,7 +52,7 @@ class RedisStore(RedisReader):
         """Run a change, and add to `facts`. Returns its value and the backlogs that it began."""
         (value, begun), *batches = self._server.run(script, **args)
         for batch in batches:
-            facts += map(Fact._make, batch)
+            facts += map(_fact, batch)
         return value, list(begun)
 
     def _sweep(self, roots: list[str], facts: list[Fact]) -> None:
@@ -111,7 +115,8 @@ class RedisStore(RedisReader):
         wanted = {field: value for field, value in scope._asdict().items() if value is not None}
         batches = chunks(outcomes, uploads.outcome_bytes, CHUNK_BYTES)
         while True:
-            batch, last = batches.pop(0) if batches else (), not batches
+            batch = batches.pop(0) if batches else ()
+            last = not batches
             reply, begun = self._step(
                 "exchange", facts, worker=worker, request=new_id(), scope=wanted,
                 outcomes=[uploads.prepared(self._server, outcome) for outcome in batch],
@@ -125,7 +130,7 @@ class RedisStore(RedisReader):
         for fields in reply["claims"]:
             fields[_RUN_AT] = int(fields[_RUN_AT])
         return Exchanged(
-            claims=list(map(Claim._make, reply["claims"])),
+            claims=list(map(_claim, reply["claims"])),
             revoked=list(map(tuple, reply["revoked"])),
             facts=facts,
             wake_in=int(reply["wake_in"]) if "wake_in" in reply else None,

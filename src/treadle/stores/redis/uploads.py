@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic_core import to_json
 
 from treadle.model.ids import new_id
-from treadle.model.records import NewJob, Outcome
+from treadle.model.records import NewJob, Outcome, Verdict
 from treadle.stores.redis.server import OutOfMemory, Server
 
 T = TypeVar("T")
@@ -58,6 +58,8 @@ def stage(server: Server, script: str, pieces: Sequence[Sequence[object]]) -> di
 
 def prepared(server: Server, outcome: Outcome) -> Sequence[object]:
     """An outcome as scripts take it: each step knows its dependents, and many steps are staged."""
+    if outcome.verdict is Verdict.SUCCEEDED:  # Most do, and a plain tuple is quicker to encode.
+        return (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
     if not outcome.expansion:
         return outcome
     brood, plan, steps = outcome.expansion

@@ -16,9 +16,13 @@ function call.given(value)
   if value ~= null then return value end
 end
 
--- A time, fit to go out in JSON. It goes as text: cjson and tostring keep only 14 of its digits.
-function call.exact(time)
-  return time and string.format('%d', time) or null
+local format, last_number, last_text = string.format, nil, null
+
+-- A whole number as text, or null. Times go out in JSON so, since cjson and tostring keep only 14
+-- of their digits. A batch tends to give one time over and over.
+function call.exact(number)
+  if number ~= last_number then last_number, last_text = number, number and format('%d', number) end
+  return last_text or null
 end
 
 -- Lua unpacks at most 8,000 values. This is a multiple of every command's values an item.

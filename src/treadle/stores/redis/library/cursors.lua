@@ -30,10 +30,9 @@ function cursors.peek(cursor)
   return cursor.page[cursor.at]
 end
 
-function cursors.pop(cursor)
-  local member = cursors.peek(cursor)
+-- Move past what `peek` gave.
+function cursors.skip(cursor)
   cursor.at = cursor.at + 1
-  return member
 end
 
 -- The distinct texts that stand between `prefix` and the next NUL, at one command apiece.

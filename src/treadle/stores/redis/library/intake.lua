@@ -6,8 +6,6 @@ local jobs = require('jobs')
 local journal = require('journal')
 local keys = require('keys')
 local life = require('lifecycle')
-local stages = require('stages')
-local sweeps = require('sweeps')
 local writes = require('writes')
 
 local intake = {}
@@ -24,6 +22,7 @@ local function parse(new)
     state = 'waiting', phase = 'run', token = 0, attempts = 0,
     enqueued_at = now, run_at = given(at) or now + delay, expires_in = given(expires_in),
     gates = gates[1] and gates, unique = given(unique),
+    claimed = false, started = false, in_line = false,
   }
   return job, payload, given(options)
 end
@@ -96,8 +95,8 @@ function intake.enqueue(new_jobs, first_position)
 end
 
 -- Any script may be the one to take a chunk in, so the receipts are left on the stage.
-function sweeps.kinds.enqueue(sweep)
-  local stage = sweep.list.stage
+function intake.enqueue_staged(sweep)
+  local stages, stage = require('stages'), sweep.list.stage
   local done = stages.take_in(sweep.list, function(new_jobs, first_position)
     local merged = intake.enqueue(new_jobs, first_position)
     if merged[1] then

@@ -9,7 +9,7 @@ local writes = require('writes')
 
 local jobs = {}
 
-local put = writes.put
+local put, exact, type = writes.put, call.exact, type
 local known = {}   -- id -> the job, its row while that is still packed, or false if there is none
 local changed = {} -- to be saved
 local fresh = {}   -- changed since `take_fresh`
@@ -45,7 +45,7 @@ function jobs.get(id)
   end
   if type(job) == 'string' then
     job = rows.unpack(id, job)
-    job.saved_state, job.timer, job.in_line = job.state, wake_at(job), job.state == 'queued'
+    job.timer = wake_at(job)
     known[id] = job
   end
   return job or nil
@@ -110,8 +110,7 @@ function jobs.take_fresh()
   return taken
 end
 
-local function group_of(job, state)
-  local stream = jobs.stream(job)
+local function group_of(job, stream, state)
   local groups = job.parent and stream.step_groups or stream.top_groups
   if not groups[state] then
     local group = cjson.encode({state, not job.parent, job.queue, job.name})
@@ -122,12 +121,12 @@ local function group_of(job, state)
 end
 
 local function refile(job)
-  local old, new = job.saved_state, job.state
-  if old then put('ZREM', group_of(job, old), job.id) end
-  if new then put('ZADD', group_of(job, new), job.seq, job.id) end
+  local old, new, stream = job.saved_state, job.state, jobs.stream(job)
+  if old then put('ZREM', group_of(job, stream, old), job.id) end
+  if new then put('ZADD', group_of(job, stream, new), string.format('%d', job.seq), job.id) end
   if not job.parent then
     if states.FINISHED[old] then put('ZREM', keys.finished(old), job.id) end
-    if states.FINISHED[new] then put('ZADD', keys.finished(new), job.finished_at, job.id) end
+    if states.FINISHED[new] then put('ZADD', keys.finished(new), exact(job.finished_at), job.id) end
   elseif new then
     local brood, position = job.id:match('^(.*)%.(.*)$')
     writes.set_byte(keys.brood(brood), position, states.LETTERS[new]:byte())

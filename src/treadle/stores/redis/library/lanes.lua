@@ -84,8 +84,9 @@ end
 
 -- The cursor's next lane, and the priority, turn and seq that it was saved with.
 function lanes.pop(cursor)
-  local member = cursors.pop(cursor)
+  local member = cursors.peek(cursor)
   if not member then return end
+  cursors.skip(cursor)
   local below_top, turn, seq, rest = struct.unpack(RANK, member, #cursor.stream + 2)
   local lane = lanes.route(member:sub(rest)).lanes[cursor.stream]
   return lane, lines.TOP_PRIORITY - below_top, turn, seq

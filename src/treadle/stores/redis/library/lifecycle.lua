@@ -2,7 +2,6 @@
 
 local call = require('call')
 local documents = require('documents')
-local gates = require('gates')
 local jobs = require('jobs')
 local journal = require('journal')
 local lines = require('lines')
@@ -34,7 +33,7 @@ function life.proceed(job)
     return
   end
   if job.finished_at or job.phase ~= 'gather' then
-    while job.slots do gates.free_slot(job, #job.slots) end
+    while job.slots do require('gates').free_slot(job, #job.slots) end
   end
   if job.finished_at then
     if job.parent then life.resting[#life.resting + 1] = job end

@@ -1,7 +1,6 @@
 -- Where queued jobs stand: in one line for each stream and route, by priority and then arrival.
 -- A step also stands in its root's tree, for a worker that serves one run alone.
 
-local cursors = require('cursors')
 local jobs = require('jobs')
 local keys = require('keys')
 local states = require('states')
@@ -51,7 +50,7 @@ end
 function lines.open(stream, route, page_size, root)
   local key, prefix = keys.line(stream .. route), ''
   if root then key, prefix = keys.tree(root), stream .. '\0' .. route .. '\0' end
-  return cursors.open(key, prefix, page_size, function(page)
+  return require('cursors').open(key, prefix, page_size, function(page)
     for i = 1, #page do page[i] = page[i]:sub(#prefix + RANK_SIZE + 1) end
     jobs.load(page)
   end)

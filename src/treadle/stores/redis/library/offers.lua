@@ -45,7 +45,8 @@ end
 
 local function first_job(offer)
   local id = cursors.peek(offer.line)
-  return id and jobs.get(id)
+  offer.job = id and jobs.get(id)
+  return offer.job
 end
 
 -- Offers
@@ -169,17 +170,18 @@ local function examine(from)
   if room[offer.queue] <= 0 then return heap.pop(from) end
   if not offer.line then
     offer.line = lines.open(offer.lane.stream, offer.route.id, 4)
+    first_job(offer)
     -- That lane was saved with a later rank, so this offer stays first.
     if offer.behind then offer_next_lane(offer.behind) end
   end
-  local job = first_job(offer)
+  local job = offer.job
   if not job or job.seq ~= offer.seq or (offer.route and offer.turn ~= offer.route.turn) then
     return update(from)
   end
-  runs.catch_up(job)
-  timers.check_deadline(job)
+  if job.root then runs.catch_up(job) end
+  if job.deadline then timers.check_deadline(job) end
   if job.state ~= 'queued' then
-    cursors.pop(offer.line)
+    cursors.skip(offer.line)
     return update(from)
   end
   local key = offer.route and find_shut(job)
@@ -208,7 +210,7 @@ function offers.take()
   end
   if job then
     room[job.queue] = room[job.queue] - 1
-    cursors.pop(from[1].line)
+    cursors.skip(from[1].line)
     update(from)
   end
   return job

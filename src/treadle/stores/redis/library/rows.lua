@@ -5,6 +5,7 @@ local rows = {}
 
 local COMMON = '<sssssBBi4I4I4I6dddds'
 local NEVER = -1
+local pack, unpack = struct.pack, struct.unpack
 
 -- A field's place in this list is what is stored, so add to the end only.
 local RARE = {
@@ -33,16 +34,17 @@ function rows.pack(job)
       rare[place] = value
     end
   end
-  return struct.pack(
+  local row = pack(
     COMMON, job.state, job.phase, job.kind, job.queue, job.name,
     job.claimed and 1 or 0, job.started and 1 or 0, job.priority, job.token, job.attempts, job.seq,
     job.enqueued_at, job.run_at, job.started_at or NEVER, job.finished_at or NEVER, job.worker or ''
-  ) .. (rare and cmsgpack.pack(rare) or '')
+  )
+  return rare and row .. cmsgpack.pack(rare) or row
 end
 
 function rows.unpack(id, row)
   local state, phase, kind, queue, name, claimed, started, priority, token, attempts, seq,
-    enqueued_at, run_at, started_at, finished_at, worker, rest = struct.unpack(COMMON, row)
+    enqueued_at, run_at, started_at, finished_at, worker, rest = unpack(COMMON, row)
   local job = {
     id = id, state = state, phase = phase, kind = kind, queue = queue, name = name,
     claimed = claimed == 1,
@@ -53,6 +55,7 @@ function rows.unpack(id, row)
     started_at = started_at ~= NEVER and started_at or nil,
     finished_at = finished_at ~= NEVER and finished_at or nil,
     worker = worker ~= '' and worker or nil,
+    saved_state = state, in_line = state == 'queued',
   }
   if rest <= #row then
     for place, value in pairs(cmsgpack.unpack(row:sub(rest))) do job[RARE[place]] = value end

@@ -69,7 +69,9 @@ function sweeps.kinds.discard(sweep)
   return done
 end
 
--- Expanding and resuming
+-- Inserting and resuming
+
+sweeps.kinds.enqueue = intake.enqueue_staged
 
 function runs.expand(run, expansion)
   runs.discard_children(run)

@@ -36,15 +36,18 @@ function sweeps.spend(jobs)
   sweeps.budget = sweeps.budget - jobs
 end
 
-function sweeps.run(root, sweep)
-  if not sweeps.unfinished(root) and sweeps.budget > 0 and sweeps.kinds[sweep.kind](sweep) then
-    return
-  end
+function sweeps.defer(root, sweep)
   if not sweeps.unfinished(root) then
     send_to_back(root)
     any, backlogged[root], sweeps.begun[#sweeps.begun + 1] = true, true, root
   end
   redis.call('RPUSH', keys.sweeps(root), cmsgpack.pack(sweep))
+end
+
+function sweeps.run(root, sweep)
+  if sweeps.unfinished(root) or sweeps.budget <= 0 or not sweeps.kinds[sweep.kind](sweep) then
+    sweeps.defer(root, sweep)
+  end
 end
 
 -- Spend what is left of the budget on one root's backlog. `after_each` may add to it.

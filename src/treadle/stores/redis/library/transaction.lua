@@ -1,14 +1,11 @@
 -- Bringing Redis up to date with what a script has done in memory.
 
 local documents = require('documents')
-local gates = require('gates')
 local jobs = require('jobs')
 local journal = require('journal')
 local keys = require('keys')
-local lanes = require('lanes')
+local life = require('lifecycle')
 local lines = require('lines')
-local runs = require('runs')
-local sweeps = require('sweeps')
 local writes = require('writes')
 
 local transaction = {}
@@ -19,18 +16,24 @@ local function line_up(changed)
     local job = changed[i]
     if job.state == 'queued' and not job.in_line then
       local stream, route = lines.join(job)
-      if route == '' then stocked[stream] = true else lanes.join(stream, route, job) end
+      if route == '' then stocked[stream] = true else require('lanes').join(stream, route, job) end
     end
   end
   for stream in pairs(stocked) do writes.put('SADD', keys.stocked, stream) end
 end
 
-local function prepare()
-  runs.pass_on()
-  line_up(jobs.take_fresh())
+local function save_gates()
+  local gates, lanes = require('gates'), require('lanes')
   for key in pairs(gates.take_freed()) do lanes.reopen(key) end
   lanes.save()
   gates.save()
+end
+
+-- Loading a module costs about as much as moving a job, so a plain enqueue loads few.
+local function prepare()
+  if life.resting[1] then require('runs').pass_on() end
+  line_up(jobs.take_fresh())
+  if loaded.gates then save_gates() end
   documents.save()
 end
 
@@ -53,7 +56,7 @@ end
 function transaction.reply(value)
   local facts = transaction.commit()
   if value == nil then value = cjson.null end
-  return {cjson.encode({value, sweeps.begun}), unpack(facts)}
+  return {cjson.encode({value, require('sweeps').begun}), unpack(facts)}
 end
 
 return transaction

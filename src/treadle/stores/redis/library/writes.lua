@@ -9,7 +9,8 @@ local writes = {}
 local COMMANDS = {'ZREM', 'SREM', 'HDEL', 'ZADD', 'SADD', 'HSET', 'BITFIELD'}
 local waiting, increments, counters = {}, {}, {}
 
-local function values_of(command, key)
+-- Add one or two values to a command.
+function writes.put(command, key, first, second)
   local by_key = waiting[command]
   if not by_key then
     by_key = {}
@@ -17,17 +18,16 @@ local function values_of(command, key)
   end
   local values = by_key[key]
   if not values then
-    values = {}
+    values = {count = 0}
     by_key[key] = values
   end
-  return values
-end
-
--- Add one or two values to a command.
-function writes.put(command, key, first, second)
-  local values = values_of(command, key)
-  local count = #values
-  values[count + 1], values[count + 2] = first, second
+  local count = values.count + 1
+  values[count] = first
+  if second then
+    count = count + 1
+    values[count] = second
+  end
+  values.count = count
 end
 
 function writes.set_byte(key, offset, byte)

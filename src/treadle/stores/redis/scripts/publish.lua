@@ -1,12 +1,11 @@
 #!lua
 -- Enqueue the jobs on a stage: the one write that decides that all of them exist.
 -- In:  list {stage, chunks}
--- Out: a change, of null. The root of its sweep is the stage.
+-- Out: null. The root of its sweep is the stage.
 
 local stages = require('stages')
-local transaction = require('transaction')
 local list = require('call').args.list
 
 stages.check(list)
-if stages.publish(list) then require('sweeps').run(list.stage, {kind = 'enqueue', list = list}) end
-return transaction.reply()
+if stages.publish(list) then require('sweeps').defer(list.stage, {kind = 'enqueue', list = list}) end
+return 'null'
