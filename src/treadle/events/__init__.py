@@ -1,0 +1,1 @@
+"""Events, the filters that select them, and their way to subscribers and logs."""

@@ -2,11 +2,12 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from treadle.model.errors import UsageError
 
 MAX_NAME = 200
+_MOST_LISTED = 20
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 # Control characters, surrogates, and the marks that reorder a line or start a new one.
@@ -55,10 +56,31 @@ def checked_count(value: int, what: str) -> int:
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of the known names, or else lists them."""
+    """Sentences that offer the nearest of the known names, and list them if they are few."""
     names = sorted(known)
-    if near := difflib.get_close_matches(wrong.lower(), names):
-        return f"Did you mean {' or '.join(map(repr, near))}?"
-    if not names:
-        return "There are none."
-    return f"Known: {', '.join(names[:20])}{', …' if len(names) > 20 else '.'}"
+    near = difflib.get_close_matches(wrong, names) or _by_last_part(wrong, names)
+    offer = f"Did you mean {' or '.join(map(repr, near))}?" if near else ""
+    if near and len(names) > _MOST_LISTED:
+        return offer
+    listed = ", ".join(names[:_MOST_LISTED]) + (", …" if len(names) > _MOST_LISTED else "")
+    return f"{offer} Known: {listed}.".strip() if names else "There are none."
+
+
+def check_options(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    for option in given:
+        if option not in known:
+            raise UsageError(f"{owner} has no option {option!r}. {suggestion(option, known)}")
+
+
+def choice(value: str, choices: Collection[str], what: str) -> str:
+    """One of a few words, in any letter case."""
+    cleaned = value.strip().lower() if isinstance(value, str) else None
+    if cleaned not in choices:
+        raise UsageError(f"{what}={value!r} is unknown; use one of: {', '.join(choices)}")
+    return cleaned
+
+
+def _by_last_part(wrong: str, names: Iterable[str]) -> list[str]:
+    """People leave out a job's module or a zone's continent, and mind no letter case."""
+    parts = {re.split("[./]", name)[-1].lower(): name for name in names}
+    return [parts[part] for part in difflib.get_close_matches(wrong.lower(), parts)]

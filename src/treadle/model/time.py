@@ -56,6 +56,15 @@ def instant(value: datetime, what: str) -> Micros:
     return max(0, (value - _EPOCH) // timedelta(microseconds=1))
 
 
+def check_timing(delay: Duration | None, at: datetime | None) -> None:
+    if delay is not None and at is not None:
+        raise UsageError(f"both delay={delay!r} and at={at} were given; keep one")
+    if delay is not None:
+        seconds(delay, "delay")
+    if at is not None:
+        instant(at, "at")
+
+
 def moment(value: Micros) -> datetime:
     return _EPOCH + timedelta(microseconds=value)
 

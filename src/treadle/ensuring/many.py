@@ -1,0 +1,149 @@
+"""`ensure` for many calls, a bounded number at a time."""
+
+import asyncio
+import threading
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+)
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import aclosing, closing
+from functools import partial
+from typing import Any, Generic, TypeAlias, TypeVar, Unpack
+
+from treadle.ensuring.runtimes import Blocking, OnLoop, finish, in_thread
+from treadle.ensuring.single import EnsureOptions, Outcome, Policy
+from treadle.model.text import checked_count
+
+T = TypeVar("T")
+F = TypeVar("F", Future[Any], asyncio.Task[Any])
+Function: TypeAlias = Callable[[], Awaitable[T]] | Callable[[], T]
+Functions: TypeAlias = Iterable[Function[T]] | AsyncIterable[Function[T]]
+Numbered: TypeAlias = tuple[int, Outcome[Any]]
+
+CONCURRENCY = 10
+
+
+class _Window(Generic[F]):
+    """The calls that have started and whose outcomes have not been given out."""
+
+    def __init__(self, size: int, ordered: bool) -> None:
+        self.calls: dict[F, int] = {}
+        self._size = checked_count(size, "concurrency")
+        self._ordered = ordered
+        self._added = 0
+
+    def add(self, call: F) -> bool:
+        """Returns whether it is now full."""
+        self.calls[call] = self._added
+        self._added += 1
+        return len(self.calls) >= self._size
+
+    @property
+    def awaited(self) -> list[F]:
+        return [next(iter(self.calls))] if self._ordered else list(self.calls)
+
+    def take(self, done: Iterable[F]) -> Numbered:
+        call = min(done, key=self.calls.__getitem__)
+        return self.calls.pop(call), call.result()
+
+
+def _stream(
+    functions: Iterable[Function[Any]], policy: Policy, window: _Window[Future[Any]]
+) -> Generator[Numbered, None, None]:
+    abandoned = threading.Event()
+
+    def run(function: Function[Any]) -> Outcome[Any]:
+        return finish(policy.run(function, Blocking(abandoned)))
+
+    def take() -> Numbered:
+        return window.take(wait(window.awaited, return_when=FIRST_COMPLETED).done)
+
+    try:
+        for function in functions:
+            if window.add(in_thread(partial(run, function))):
+                yield take()
+        while window.calls:
+            yield take()
+    finally:
+        abandoned.set()
+
+
+async def _astream(
+    functions: Functions[Any], policy: Policy, window: _Window[asyncio.Task[Any]]
+) -> AsyncGenerator[Numbered, None]:
+    async def take() -> Numbered:
+        return window.take((await asyncio.wait(window.awaited, return_when=FIRST_COMPLETED))[0])
+
+    try:
+        async for function in _each_of(functions):
+            if window.add(asyncio.create_task(policy.run(function, OnLoop()))):
+                yield await take()
+        while window.calls:
+            yield await take()
+    finally:
+        for task in window.calls:
+            task.cancel()
+        await asyncio.gather(*window.calls, return_exceptions=True)
+
+
+async def _each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item
+
+
+def _in_order(numbered: Iterable[Numbered], policy: Policy) -> list[Outcome[Any]]:
+    return [policy.checked(outcome) for _, outcome in sorted(numbered)]
+
+
+def ensure_all(
+    fns: Iterable[Function[T]], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
+) -> list[Outcome[T]]:
+    """Outcomes in input order. With `raises`, the first error is raised once all have ended."""
+    policy = Policy(options)
+    return _in_order(_stream(fns, policy, _Window(concurrency, ordered=False)), policy)
+
+
+async def aensure_all(
+    fns: Functions[T], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
+) -> list[Outcome[T]]:
+    policy = Policy(options)
+    stream = _astream(fns, policy, _Window(concurrency, ordered=False))
+    return _in_order([numbered async for numbered in stream], policy)
+
+
+def ensure_all_streamed(
+    fns: Iterable[Function[T]],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> Iterator[Outcome[T]]:
+    """Outcomes as they are asked for, never more than `concurrency` calls ahead of the reader."""
+    policy = Policy(options)
+    with closing(_stream(fns, policy, _Window(concurrency, ordered))) as stream:
+        for _, outcome in stream:
+            yield policy.checked(outcome)
+
+
+async def aensure_all_streamed(
+    fns: Functions[T],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> AsyncIterator[Outcome[T]]:
+    policy = Policy(options)
+    async with aclosing(_astream(fns, policy, _Window(concurrency, ordered))) as stream:
+        async for _, outcome in stream:
+            yield policy.checked(outcome)

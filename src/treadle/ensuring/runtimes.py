@@ -1,0 +1,124 @@
+"""The two ways to wait: by blocking, and on an event loop.
+
+The retry loop is one coroutine. With `Blocking` it never suspends, so `finish` can run it without
+a loop.
+"""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, TypeVar
+
+from treadle.events.bus import running_loop
+from treadle.model.errors import JobTimeout, UsageError
+
+T = TypeVar("T")
+
+
+class Abandoned(BaseException):
+    """The caller has gone, so the retries stop."""
+
+
+class Misuse(UsageError):
+    """A mistake in the call to `ensure` itself, which no retry would mend."""
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """On a daemon thread, so that a call that hangs cannot keep the process alive."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[run], name="treadle-ensure", daemon=True).start()
+    return future
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking runtime suspended")
+
+
+def _timed_out(timeout: float | None) -> JobTimeout:
+    return JobTimeout(f"the call ran past its timeout of {timeout:g} s")
+
+
+async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
+    try:
+        async with asyncio.timeout(timeout) as limit:
+            value = await awaitable
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    if limit.expired():
+        raise _timed_out(timeout)
+    return value
+
+
+class Blocking:
+    def __init__(self, abandoned: threading.Event | None = None) -> None:
+        self._abandoned = abandoned or threading.Event()
+        self._straggler: Future[Any] | None = None
+
+    async def sleep(self, seconds: float) -> None:
+        if self._abandoned.wait(seconds):
+            raise Abandoned
+
+    async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        if timeout is None:
+            value = function()
+        else:
+            if self._straggler:
+                wait([self._straggler])
+            self._straggler = in_thread(function)
+            if not wait([self._straggler], timeout).done:
+                raise _timed_out(timeout)
+            value = self._straggler.result()
+        return await self.complete(value, timeout) if inspect.isawaitable(value) else value
+
+    async def complete(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
+        if running_loop():
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            raise Misuse("ensure() cannot run a coroutine inside an event loop; await aensure()")
+        return asyncio.run(_within(awaitable, timeout))
+
+
+class OnLoop:
+    def __init__(self) -> None:
+        self._straggler: asyncio.Future[Any] | None = None
+
+    async def sleep(self, seconds: float) -> None:
+        # A function may have swallowed the cancellation that was meant for this task.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
+        await asyncio.sleep(seconds)
+
+    async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await self.complete(function(), timeout)
+        if self._straggler:
+            await asyncio.wait([self._straggler])
+        # StopIteration cannot travel in an asyncio future, so only the ending does.
+        future, ended = in_thread(function), Future[None]()
+        ended.set_running_or_notify_cancel()
+        future.add_done_callback(lambda _: ended.set_result(None))
+        self._straggler = asyncio.wrap_future(ended)
+        if not (await asyncio.wait([self._straggler], timeout=timeout))[0]:
+            raise _timed_out(timeout)
+        value = future.result()
+        return await self.complete(value, timeout) if inspect.isawaitable(value) else value
+
+    async def complete(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
+        return await _within(awaitable, timeout)

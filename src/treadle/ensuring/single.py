@@ -1,0 +1,167 @@
+"""`ensure` for one call."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
+
+from treadle.ensuring.runtimes import Blocking, Misuse, OnLoop, finish
+from treadle.events.bus import publish
+from treadle.events.callbacks import Callback, Listener
+from treadle.events.event import Event
+from treadle.model.errors import Abort, ErrorInfo, TreadleError
+from treadle.model.failures import describe
+from treadle.model.retry import Retry, RetryOption, Snooze, next_wait, policies
+from treadle.model.text import check_options, clipped, storable
+from treadle.model.time import (
+    SECOND,
+    Duration,
+    check_timing,
+    instant,
+    micros,
+    seconds,
+    system_clock,
+)
+
+T = TypeVar("T")
+
+ENDLESS = Retry(attempts=None, delay=0.05, max_delay=30)
+_CALLBACKS = {"on_success": "job.succeeded", "on_retry": "job.retrying", "on_fail": "job.failed"}
+
+
+class Rejected(TreadleError):
+    """`accept` turned a result down."""
+
+    def __init__(self, value: object) -> None:
+        super().__init__(f"accept rejected {clipped(repr(value), 200)}")
+        self.value = value
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[T]):
+    value: T | None
+    error: Exception | None
+    attempts: int
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    def unwrap(self) -> T:
+        """The value, or raise the last attempt's error."""
+        if self.error is not None:
+            raise self.error
+        return cast(T, self.value)
+
+
+class EnsureOptions(TypedDict, total=False):
+    retry: RetryOption
+    timeout: Duration | None
+    accept: Callable[[Any], object] | None
+    raises: bool
+    delay: Duration | None
+    at: datetime | None
+    on_success: Callback | int | None
+    on_retry: Callback | int | None
+    on_fail: Callback | int | None
+
+
+class Policy:
+    """The checked options, and the retry loop that follows them."""
+
+    def __init__(self, options: EnsureOptions) -> None:
+        check_options(options, EnsureOptions.__annotations__, "ensure")
+        timeout, delay, at = options.get("timeout"), options.get("delay"), options.get("at")
+        check_timing(delay, at)
+        self.raises = options.get("raises", False)
+        self._retries = policies(options.get("retry", ENDLESS))
+        self._timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)
+        self._accept = options.get("accept")
+        self._start = instant(at, "at") if at else system_clock() + micros(delay or 0)
+        self._levels: dict[str, int] = {}
+        self._listeners: dict[str, Listener] = {}
+        for option, kind in _CALLBACKS.items():
+            callback: Any = options.get(option)
+            if isinstance(callback, int):
+                self._levels[kind] = callback
+            elif callback is not None:
+                self._listeners[kind] = Listener(callback, option)
+
+    async def run(self, function: Callable[[], Any], runtime: Blocking | OnLoop) -> Outcome[Any]:
+        if not callable(function):
+            raise Misuse(f"ensure needs a function to call, not {function!r}; use `lambda: ...`")
+        name = storable(getattr(function, "__qualname__", type(function).__name__))
+        failures: dict[str, int] = {}
+        attempt = 1
+
+        async def emit(kind: str, **data: object) -> None:
+            event = Event(kind, datetime.now(UTC), None, name, attempt, data=data)
+            publish([event], self._levels.get(kind))
+            if kind in self._listeners and (rest := self._listeners[kind].notify(event)):
+                await runtime.complete(rest)
+
+        wait: float | None = max(0, self._start - system_clock()) / SECOND
+        while True:
+            await runtime.sleep(wait or 0)
+            await emit("job.started")
+            try:
+                value = await runtime.call(function, self._timeout)
+                await self._judge(value, runtime)
+            except Snooze as snooze:
+                wait = snooze.seconds
+            except Misuse:
+                raise
+            except Exception as error:
+                info = describe(error)
+                wait = self._next_wait(failures, error, info)
+                if wait is None:
+                    await emit("job.failed", error=info)
+                    rejected = error.value if isinstance(error, Rejected) else None
+                    return Outcome(rejected, error, attempt)
+                await emit("job.retrying", error=info, delay=round(wait, 3))
+                attempt += 1
+            else:
+                await emit("job.succeeded", result=value)
+                return Outcome(value, None, attempt)
+
+    async def _judge(self, value: object, runtime: Blocking | OnLoop) -> None:
+        verdict = self._accept(value) if self._accept else True
+        if not (await runtime.complete(verdict) if isinstance(verdict, Awaitable) else verdict):
+            raise Rejected(value)
+
+    def _next_wait(
+        self, failures: dict[str, int], error: Exception, info: ErrorInfo
+    ) -> float | None:
+        if isinstance(error, Abort):
+            return None
+        retries = self._retries
+        if isinstance(error, Rejected):  # `on` is about errors; a rejection is always retried.
+            retries = tuple(replace(policy, on=Rejected) for policy in retries[:1])
+        return next_wait(retries, failures, error, info)
+
+    def checked(self, outcome: Outcome[T]) -> Outcome[T]:
+        if self.raises:
+            outcome.unwrap()
+        return outcome
+
+
+@overload
+def ensure(fn: Callable[[], Awaitable[T]], **options: Unpack[EnsureOptions]) -> Outcome[T]: ...
+@overload
+def ensure(fn: Callable[[], T], **options: Unpack[EnsureOptions]) -> Outcome[T]: ...
+def ensure(fn: Callable[[], Any], **options: Unpack[EnsureOptions]) -> Outcome[Any]:
+    """Call `fn` until it succeeds or `retry` gives up, which by default it never does."""
+    policy = Policy(options)
+    return policy.checked(finish(policy.run(fn, Blocking())))
+
+
+@overload
+async def aensure(
+    fn: Callable[[], Awaitable[T]], **options: Unpack[EnsureOptions]
+) -> Outcome[T]: ...
+@overload
+async def aensure(fn: Callable[[], T], **options: Unpack[EnsureOptions]) -> Outcome[T]: ...
+async def aensure(fn: Callable[[], Any], **options: Unpack[EnsureOptions]) -> Outcome[Any]:
+    """`ensure` on the running loop. A plain function is called on a thread."""
+    policy = Policy(options)
+    return policy.checked(await policy.run(fn, OnLoop()))

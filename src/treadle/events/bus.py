@@ -1,0 +1,156 @@
+"""Events of this process. Each subscriber has its own thread and a bounded backlog."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import wait
+from datetime import UTC, datetime
+
+from treadle.events.callbacks import Callback, Listener
+from treadle.events.event import Event, event_of, selected, type_of
+from treadle.events.logs import log_events, logged_types, logger
+from treadle.model.records import Fact
+
+BACKLOG = 100_000
+"""A subscriber that falls this far behind loses its oldest events."""
+_PATIENCE = 2.0
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class Subscriber:
+    """Calls a callback from another thread; an async one, on the loop that subscribed it."""
+
+    def __init__(self, callback: Callback) -> None:
+        self._listener = Listener(callback, "a subscriber")
+        self._loop = running_loop()
+        self.needs_loop = False
+
+    def deliver(self, event: Event) -> None:
+        if not (rest := self._listener.notify(event)):
+            return
+        if not (self._loop and self._loop.is_running()):
+            asyncio.run(_awaited(rest))
+            return
+        self.needs_loop = True
+        future = asyncio.run_coroutine_threadsafe(_awaited(rest), self._loop)
+        while self._loop.is_running() and not wait([future], timeout=0.2).done:
+            pass
+
+    def can_be_waited_for(self, thread: threading.Thread) -> bool:
+        on_its_loop = self.needs_loop and running_loop() is self._loop
+        return not on_its_loop and thread is not threading.current_thread()
+
+
+async def _awaited(rest: Awaitable[None]) -> None:
+    await rest
+
+
+class _Mailbox:
+    def __init__(self, callback: Callback, types: frozenset[str]) -> None:
+        self.types = types
+        self._subscriber = Subscriber(callback)
+        self.reset()
+
+    def reset(self) -> None:
+        self._events: deque[Event] = deque(maxlen=BACKLOG)
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._overflowed = False
+
+    def post(self, events: Sequence[Event]) -> None:
+        if not (wanted := [event for event in events if event.type in self.types]):
+            return
+        with self._changed:
+            if len(self._events) + len(wanted) > BACKLOG and not self._overflowed:
+                self._overflowed = True
+                logger.warning("a subscriber is %d events behind, and loses the oldest", BACKLOG)
+            self._events.extend(wanted)
+            if not self._thread:
+                self._thread = threading.Thread(
+                    target=self._deliver, name="treadle-subscriber", daemon=True
+                )
+                self._thread.start()
+
+    def _deliver(self) -> None:
+        while True:
+            with self._changed:
+                if not self._events:
+                    self._thread, self._overflowed = None, False
+                    self._changed.notify_all()
+                    return
+                event = self._events.popleft()
+            self._subscriber.deliver(event)
+
+    def flush(self, *, then_drop: bool = False) -> None:
+        with self._changed:
+            if self._thread and self._subscriber.can_be_waited_for(self._thread):
+                self._changed.wait_for(lambda: not self._thread, _PATIENCE)
+            if then_drop:
+                self._events.clear()
+
+
+_mailboxes: list[_Mailbox] = []
+
+
+def subscribe(callback: Callback, *filters: str) -> Callable[[], None]:
+    """Call `callback`, in order and on a thread of its own, with what happens in this process.
+
+    Returns a function that delivers what has already happened, and unsubscribes.
+    """
+    mailbox = _Mailbox(callback, selected(filters))
+    _mailboxes.append(mailbox)
+
+    def unsubscribe() -> None:
+        if mailbox in _mailboxes:
+            _mailboxes.remove(mailbox)
+            mailbox.flush(then_drop=True)
+
+    return unsubscribe
+
+
+def subscribed_types() -> frozenset[str]:
+    return frozenset().union(*(mailbox.types for mailbox in _mailboxes))
+
+
+def wanted_types() -> frozenset[str]:
+    """The types that are worth making an event for."""
+    return logged_types() | subscribed_types() if _mailboxes else logged_types()
+
+
+def publish(events: Sequence[Event], level: int | None = None) -> None:
+    log_events(events, level)
+    for mailbox in tuple(_mailboxes):
+        mailbox.post(events)
+
+
+def events_of(facts: Iterable[Fact], types: frozenset[str]) -> list[Event]:
+    now = datetime.now(UTC)
+    return [event_of(fact, kind, now) for fact in facts if (kind := type_of(fact) or "") in types]
+
+
+def announce(facts: Iterable[Fact]) -> None:
+    publish(events_of(facts, wanted_types()))
+
+
+@atexit.register
+def flush() -> None:
+    """Give the subscribers a moment to catch up."""
+    for mailbox in tuple(_mailboxes):
+        mailbox.flush()
+
+
+def _reset_after_fork() -> None:
+    for mailbox in _mailboxes:
+        mailbox.reset()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)

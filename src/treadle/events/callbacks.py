@@ -1,0 +1,50 @@
+"""Calling users' callbacks, which may be sync or async, take the event or not, and fail."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from treadle.events.event import Event
+from treadle.events.logs import logger
+from treadle.model.errors import UsageError
+
+Callback: TypeAlias = Callable[[Event], object] | Callable[[], object]
+
+
+class Listener:
+    def __init__(self, callback: Callback, what: str) -> None:
+        if not callable(callback):
+            raise UsageError(f"{what}={callback!r} cannot be called; give a function")
+        self._callback: Callable[..., object] = callback
+        self._what = what
+        self._takes_event = _accepts(callback, None)
+        if not self._takes_event and not _accepts(callback):
+            raise UsageError(f"{what}={callback!r} must take the event, or no argument")
+
+    def notify(self, event: Event) -> Awaitable[None] | None:
+        """Call it, logging any error. An async callback leaves something to await."""
+        try:
+            result = self._callback(event) if self._takes_event else self._callback()
+        except (Exception, SystemExit):
+            self._report(event)
+            return None
+        return self._finish(result, event) if inspect.isawaitable(result) else None
+
+    async def _finish(self, result: Awaitable[object], event: Event) -> None:
+        try:
+            await result
+        except (Exception, SystemExit):
+            self._report(event)
+
+    def _report(self, event: Event) -> None:
+        logger.exception("%s failed on %s of %s", self._what, event.type, event.name)
+
+
+def _accepts(callback: Callable[..., object], *arguments: object) -> bool:
+    try:
+        inspect.signature(callback).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-ins, such as `print`, have no signature.
+        return True
+    return True

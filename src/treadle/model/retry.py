@@ -1,0 +1,134 @@
+"""When to try again, and after how long."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, TypeAlias
+
+from treadle.model.errors import ErrorInfo, TreadleError, UsageError
+from treadle.model.modules import class_name
+from treadle.model.text import checked_count, choice
+from treadle.model.time import SECOND, Duration, micros, seconds
+
+ErrorClasses: TypeAlias = type[BaseException] | Sequence[type[BaseException]]
+
+
+class Snooze(TreadleError):
+    """Raise in a job to run it again later without spending an attempt."""
+
+    def __init__(self, seconds: Duration) -> None:
+        super().__init__(seconds)
+        self.seconds = micros(seconds, "Snooze") / SECOND
+
+
+@dataclass(frozen=True, slots=True)
+class _Named:
+    """Error classes by name, as a stored `Retry` has them."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Retry:
+    """Try again after an error that matches `on`, up to `attempts` runs in all."""
+
+    attempts: int | None = 3
+    delay: Duration | Callable[[int, Any], Duration] = 1
+    """The first wait, or a function of the attempt and the error that gives each exact wait."""
+    backoff: Literal["exponential", "fixed"] = "exponential"
+    max_delay: Duration = timedelta(days=1)
+    jitter: float = 0.2
+    on: ErrorClasses | Callable[[Any], bool] | _Named = Exception
+
+    def __post_init__(self) -> None:
+        if self.attempts is not None:
+            checked_count(self.attempts, "attempts")
+        if not callable(self.delay):
+            seconds(self.delay, "delay")
+        seconds(self.max_delay, "max_delay")
+        backoff = choice(self.backoff, ("exponential", "fixed"), "backoff")
+        object.__setattr__(self, "backoff", backoff)
+        if not isinstance(self.jitter, int | float) or not 0 <= self.jitter <= 1:
+            raise UsageError(f"jitter={self.jitter!r} is not allowed; give a fraction from 0 to 1")
+        self._class_names()
+
+    def matches(self, error: BaseException, info: ErrorInfo) -> bool:
+        names = self._class_names()
+        if names is None:
+            return callable(self.on) and bool(self.on(error))
+        return any(name in info.bases for name in names)
+
+    def wait(self, attempt: int, error: BaseException) -> float:
+        """The seconds to wait after this policy's `attempt`th failure."""
+        longest = seconds(self.max_delay, "max_delay")
+        if callable(self.delay):
+            return min(longest, seconds(self.delay(attempt, error), "delay()"))
+        doublings = min(attempt - 1, 100) if self.backoff == "exponential" else 0
+        wait: float = min(longest, seconds(self.delay, "delay") * 2**doublings)
+        return min(longest, wait * (1 + random.uniform(-self.jitter, self.jitter)))
+
+    def dump(self) -> dict[str, Any]:
+        names = self._class_names()
+        if names is None or callable(self.delay):
+            raise UsageError(
+                "a Retry given to using() is stored with the job, so its `delay` and `on` cannot "
+                "be functions; put it on the job's decorator, or use seconds and error classes"
+            )
+        return {
+            "attempts": self.attempts,
+            "delay": seconds(self.delay, "delay"),
+            "backoff": self.backoff,
+            "max_delay": seconds(self.max_delay, "max_delay"),
+            "jitter": self.jitter,
+            "on": names,
+        }
+
+    @classmethod
+    def load(cls, fields: dict[str, Any]) -> "Retry":
+        return cls(**{**fields, "on": _Named(tuple(fields["on"]))})
+
+    def _class_names(self) -> tuple[str, ...] | None:
+        """`None` when `on` is a predicate."""
+        if isinstance(self.on, _Named):
+            return self.on.names
+        if callable(self.on) and not isinstance(self.on, type):
+            return None
+        classes = self.on if isinstance(self.on, list | tuple | set) else [self.on]
+        for kind in classes:
+            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                raise UsageError(f"on={kind!r} is not an error class; give classes or a predicate")
+        return tuple(class_name(kind) for kind in classes)  # type: ignore[arg-type]
+
+
+RetryOption: TypeAlias = Retry | Sequence[Retry] | int | None
+
+
+def policies(retry: RetryOption) -> tuple[Retry, ...]:
+    """Any form of the `retry` option as a list of policies."""
+    if retry is None:
+        return ()
+    if isinstance(retry, Retry):
+        return (retry,)
+    if type(retry) is int and retry >= 0:
+        return (Retry(attempts=retry + 1),)
+    if isinstance(retry, list | tuple) and all(isinstance(policy, Retry) for policy in retry):
+        return tuple(retry)
+    raise UsageError(
+        f"retry={retry!r} is not allowed; give a number of retries, a Retry, or a list of Retry"
+    )
+
+
+def next_wait(
+    retries: Sequence[Retry], failures: dict[str, int], error: BaseException, info: ErrorInfo
+) -> float | None:
+    """The wait before the next attempt, or `None` to give up.
+
+    `failures` is how many each policy has met so far, by its position; this one is added to it.
+    """
+    for position, policy in enumerate(retries):
+        if policy.matches(error, info):
+            count = failures[str(position)] = failures.get(str(position), 0) + 1
+            spent = policy.attempts is not None and count >= policy.attempts
+            return None if spent else policy.wait(count, error)
+    return None
