@@ -80,3 +80,10 @@ def app(url, namespace):
     app = treadle.App(url, namespace=namespace)
     yield app
     app.close()
+
+
+@pytest.fixture
+def memory_app():
+    """For what no store has a part in."""
+    with treadle.App("memory://") as app:
+        yield app

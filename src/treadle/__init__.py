@@ -1,1 +1,96 @@
 """Treadle: typed, durable background jobs and workflows."""
+
+from treadle import cron
+from treadle.app.app import App
+from treadle.app.job import AsyncJob, Job, Workflow
+from treadle.app.steps import build, each
+from treadle.cron.schedule import Schedule
+from treadle.cron.schedules import ScheduleNotFound
+from treadle.ensuring.many import aensure_all, aensure_all_streamed, ensure_all, ensure_all_streamed
+from treadle.ensuring.single import Outcome, Rejected, aensure, ensure
+from treadle.events.bus import subscribe
+from treadle.events.event import Event
+from treadle.jobs.admin import Page, Queue
+from treadle.jobs.calls import Call
+from treadle.jobs.context import Context, Progress, current
+from treadle.jobs.fleet import WorkerInfo
+from treadle.jobs.handle import Handle
+from treadle.jobs.status import Status
+from treadle.model.errors import (
+    Abort,
+    CursorExpired,
+    ErrorInfo,
+    InvalidArguments,
+    InvalidResult,
+    JobCancelled,
+    JobExpired,
+    JobFailed,
+    JobNotFound,
+    JobTimeout,
+    ResultTimeout,
+    StepFailed,
+    StoreUnavailable,
+    TreadleError,
+    UsageError,
+    WorkerLost,
+)
+from treadle.model.limits import Concurrency, Debounce, Throttle
+from treadle.model.retry import Retry, Snooze
+from treadle.model.states import State
+from treadle.worker.worker import Worker
+from treadle.workflows.graph import Graph
+
+__all__ = [
+    "Abort",
+    "App",
+    "AsyncJob",
+    "Call",
+    "Concurrency",
+    "Context",
+    "CursorExpired",
+    "Debounce",
+    "ErrorInfo",
+    "Event",
+    "Graph",
+    "Handle",
+    "InvalidArguments",
+    "InvalidResult",
+    "Job",
+    "JobCancelled",
+    "JobExpired",
+    "JobFailed",
+    "JobNotFound",
+    "JobTimeout",
+    "Outcome",
+    "Page",
+    "Progress",
+    "Queue",
+    "Rejected",
+    "ResultTimeout",
+    "Retry",
+    "Schedule",
+    "ScheduleNotFound",
+    "Snooze",
+    "State",
+    "Status",
+    "StepFailed",
+    "StoreUnavailable",
+    "Throttle",
+    "TreadleError",
+    "UsageError",
+    "Worker",
+    "WorkerInfo",
+    "WorkerLost",
+    "Workflow",
+    "aensure",
+    "aensure_all",
+    "aensure_all_streamed",
+    "build",
+    "cron",
+    "current",
+    "each",
+    "ensure",
+    "ensure_all",
+    "ensure_all_streamed",
+    "subscribe",
+]

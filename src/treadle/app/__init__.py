@@ -1,0 +1,1 @@
+"""What users hold: the app, its jobs and its workflows."""

@@ -1,0 +1,1 @@
+"""Claiming jobs, running them, and keeping the store in order meanwhile."""

@@ -1,0 +1,1 @@
+"""Runs: laying out a graph, preparing its steps, gathering its result, and drawing it."""

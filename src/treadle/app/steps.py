@@ -1,0 +1,51 @@
+"""The functions that a workflow lays out its graph with, besides `.step()`."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+from pydantic import BaseModel
+
+from treadle.app.job import Job
+from treadle.model.errors import UsageError
+from treadle.model.text import suggestion
+from treadle.workflows import shapes
+from treadle.workflows.layout import active_layout
+from treadle.workflows.placeholders import Built, Placeholder
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def each(
+    job: Job[Concatenate[T, P], R], items: Iterable[T], /, *args: P.args, **kwargs: P.kwargs
+) -> list[R]:
+    """One job for each item, in parallel. It stands for their results, in the items' order."""
+    layout = active_layout("each()")
+    if not isinstance(job, Job):
+        raise UsageError(f"each() needs a job or a workflow first, not {type(job).__name__}")
+    return cast(list[R], layout.add_each(job.spec, job.settings, items, args, kwargs))
+
+
+def build(model: type[T], /, **fields: Any) -> T:
+    """A model or dataclass whose fields may be placeholders. It is made once they are known."""
+    active_layout("build()")
+    if not (isinstance(model, type) and shapes.is_model(model)):
+        raise UsageError(f"build() needs a pydantic model or a dataclass first, not {model!r}")
+    known = shapes.fields(model)
+    for name in fields.keys() - known.keys():
+        raise UsageError(f"{model.__name__} has no field {name!r}. {suggestion(name, known)}")
+    if missing := [name for name in _required(model) if name not in fields]:
+        raise UsageError(f"build({model.__name__}) needs a value for {', '.join(missing)}")
+    return cast(T, Placeholder(Built(model, fields)))
+
+
+def _required(model: Any) -> list[str]:
+    if issubclass(model, BaseModel):
+        return [name for name, field in model.model_fields.items() if field.is_required()]
+    return [
+        field.name
+        for field in dataclasses.fields(model)
+        if field.init and field.default is field.default_factory is dataclasses.MISSING
+    ]

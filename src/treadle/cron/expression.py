@@ -1,0 +1,170 @@
+"""When a cron expression fires, clock changes included.
+
+`cronsim` finds the wall-clock times that match. They become instants as in Debian's cron: a job
+with a fixed time runs once whatever the clocks do, and one whose minute or hour starts with `*`
+follows the clock.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from functools import cache, lru_cache
+from itertools import islice
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from treadle.model.errors import UsageError
+from treadle.model.text import checked_count, suggestion
+from treadle.model.time import Micros, instant, moment, system_clock
+
+_MACROS = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+_FIELDS = {
+    "second": "0-59",
+    "minute": "0-59",
+    "hour": "0-23",
+    "day-of-month": "a day that those months have, L or LW",
+    "month": "1-12 or JAN-DEC",
+    "day-of-week": "0-7, SUN-SAT, FRI#2 or 5L",
+}
+_FULL_NAMES = re.compile(
+    "(?=SUNDAY|MONDAY|TUESDAY|WEDNESDAY|THURSDAY|FRIDAY|SATURDAY|JANUARY|FEBRUARY|MARCH|APRIL|JUNE|"
+    "JULY|AUGUST|SEPTEMBER|OCTOBER|NOVEMBER|DECEMBER)([A-Z]{3})[A-Z]*"
+)
+_LONGEST_JUMP = timedelta(hours=3)
+_MOST_UPCOMING = 100_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Cron:
+    def __init__(self, expression: str, timezone: str) -> None:
+        self.expression = " ".join(expression.split())
+        self.zone = _zone(timezone)
+        self.fields = _fields(self.expression)
+        self._follows_clock = self.fields[1].startswith("*") or self.fields[2].startswith("*")
+        try:
+            fires = next(self._wall_times(datetime(2000, 1, 1)), None)
+        except CronSimError as error:
+            raise self._bad_field(str(error).removeprefix("Bad ")) from None
+        if not fires:
+            raise self._bad_field("day-of-month")
+
+    def _bad_field(self, name: str) -> UsageError:
+        value = self.fields[list(_FIELDS).index(name)]
+        return UsageError(
+            f"cron {self.expression!r}: the {name} field {value!r} is not valid; give "
+            f"{_FIELDS[name]}, with ranges from low to high and steps of 1 or more"
+        )
+
+    def in_words(self) -> str:
+        return CronSim(" ".join(self.fields), datetime(2000, 1, 1)).explain()
+
+    def next_after(self, time: Micros) -> Micros | None:
+        return next(self.ticks_after(time), None)
+
+    def ticks_after(self, time: Micros) -> Iterator[Micros]:
+        return ((tick - _EPOCH) // timedelta(microseconds=1) for tick in self.after(moment(time)))
+
+    def after(self, start: datetime) -> Iterator[datetime]:
+        """The instants strictly after `start`, in UTC."""
+        last = start
+        for tick in self._instants(start.astimezone(self.zone).replace(tzinfo=None)):
+            if tick > last:
+                yield (last := tick)
+
+    def _instants(self, wall: datetime) -> Iterator[datetime]:
+        # During the first pass of a repeated hour, earlier wall times are still to come again.
+        first, second = self._passes(wall)
+        repeats: deque[datetime] = deque()
+        for match in self._wall_times(wall - max(second - first, timedelta(0))):
+            first, second = self._passes(match)
+            if first > second:  # The clocks jump over it.
+                if self._follows_clock or first - second > _LONGEST_JUMP:
+                    continue
+                first = self._jump_between(second, first)
+            while repeats and repeats[0] < first:
+                yield repeats.popleft()
+            yield first
+            if second > first and self._follows_clock:
+                repeats.append(second)
+
+    def _wall_times(self, after: datetime) -> Iterator[datetime]:
+        return iter(CronSim(" ".join(self.fields), after.replace(fold=0)))
+
+    def _passes(self, wall: datetime) -> tuple[datetime, datetime]:
+        """The instants of a wall time by the offsets before and after any clock change."""
+        first, second = (wall.replace(tzinfo=self.zone, fold=n).astimezone(UTC) for n in (0, 1))
+        return first, second
+
+    def _jump_between(self, before: datetime, after: datetime) -> datetime:
+        offset = after.astimezone(self.zone).utcoffset()
+        while (gap := (after - before) // timedelta(seconds=1)) > 1:
+            middle = before + timedelta(seconds=gap // 2)
+            jumped = middle.astimezone(self.zone).utcoffset() == offset
+            before, after = (before, middle) if jumped else (middle, after)
+        return after
+
+
+def parse(expression: str, timezone: str | ZoneInfo = "UTC") -> Cron:
+    if not isinstance(expression, str):
+        raise UsageError(f"{expression!r} is not a cron expression; give text such as '0 9 * * *'")
+    return _parsed(expression, str(timezone))
+
+
+_parsed = lru_cache(maxsize=1024)(Cron)
+
+
+def upcoming(
+    expression: str,
+    *,
+    timezone: str | ZoneInfo = "UTC",
+    after: datetime | None = None,
+    count: int = 5,
+) -> list[datetime]:
+    """The next instants, in UTC, strictly after `after` or now."""
+    if checked_count(count, "count") > _MOST_UPCOMING:
+        raise UsageError(f"count={count} is over the limit of {_MOST_UPCOMING:,}; ask for fewer")
+    start = moment(system_clock() if after is None else instant(after, "after"))
+    return list(islice(parse(expression, timezone).after(start), count))
+
+
+def _fields(expression: str) -> list[str]:
+    """Always six, as `cronsim` reads them."""
+    if expression.startswith("@") and expression.lower() not in _MACROS:
+        raise UsageError(f"cron {expression!r} is unknown; use one of {', '.join(_MACROS)}")
+    text = _FULL_NAMES.sub(r"\1", _MACROS.get(expression.lower(), expression).upper())
+    fields = ["*" if field == "?" else field for field in re.sub(" ?, ?", ",", text).split()]
+    if len(fields) not in (5, 6):
+        raise UsageError(
+            f"cron {expression!r} has {len(fields)} fields; give five (minute, hour, "
+            "day-of-month, month, day-of-week), or six with the second first"
+        )
+    *times, weekdays = fields if len(fields) == 6 else ["0", *fields]
+    weekdays = re.sub(r"(?<!SUN)(?<!0)-SUN", "-7", weekdays)
+    return [*times, weekdays]
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def _zone(name: str) -> ZoneInfo:
+    cleaned = name.strip().replace(" ", "_").lower()
+    if cleaned == "utc":
+        return ZoneInfo("UTC")
+    if cleaned not in _zone_names():
+        raise UsageError(
+            f"timezone={name!r} is not an IANA zone such as 'Europe/Paris'. "
+            f"{suggestion(name.title(), _zone_names().values())}"
+        )
+    return ZoneInfo(_zone_names()[cleaned])

@@ -1,0 +1,225 @@
+"""A schedule as it is stored, and the rules by which it changes. Nothing here does I/O.
+
+Every change is a compare-and-set on the stored revision, with the jobs that it enqueues. So any
+number of workers may try to fire one tick, and exactly one does.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import Any, Literal, Self, TypedDict
+
+from pydantic_core import from_json
+
+from treadle.cron.expression import Cron, parse
+from treadle.jobs.calls import Call
+from treadle.jobs.options import load_stored
+from treadle.model.errors import UsageError
+from treadle.model.ids import new_id
+from treadle.model.records import Fact, Gate, NewJob, ScheduleChange, ScheduleRecord
+from treadle.model.text import check_options, checked_name, choice
+from treadle.model.time import Micros, moment
+from treadle.stores.support import as_json
+
+MOST_CAUGHT_UP = 1000
+_MOST_COUNTED = 20_000
+
+
+class ScheduleOptions(TypedDict, total=False):
+    name: str
+    timezone: str
+    paused: bool
+    overlap: Literal["allow", "skip"]
+    catch_up: Literal["latest", "all", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    name: str
+    cron: str
+    timezone: str
+    overlap: str
+    catch_up: str
+    paused: bool | None
+    """As given. It applies when it changes, so a later pause or resume survives a redeploy."""
+    job: NewJob
+
+    @classmethod
+    def of(cls, expression: str, call: Call[Any], options: ScheduleOptions) -> Self:
+        check_options(options, ScheduleOptions.__annotations__, "a schedule")
+        if not isinstance(call, Call):
+            raise UsageError(f"a schedule needs a call, not {call!r}; write job.bind(...)")
+        settings = call.settings
+        if settings.delay or settings.at or settings.idempotency_key or settings.connection:
+            raise UsageError(
+                f"{call.spec.name}: each tick is due at its own time and is its own job; "
+                "leave out delay, at, idempotency_key and connection"
+            )
+        cron = parse(expression, options.get("timezone", "UTC"))
+        return cls(
+            checked_name(options.get("name", call.spec.name), "name"),
+            cron.expression,
+            cron.zone.key,
+            choice(options.get("overlap", "allow"), ("allow", "skip"), "overlap"),
+            choice(options.get("catch_up", "latest"), ("latest", "all", "none"), "catch_up"),
+            options.get("paused"),
+            call.new_job(merged=False, stamped=False)._replace(id=""),
+        )
+
+    @property
+    def parsed(self) -> Cron:
+        return parse(self.cron, self.timezone)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """A schedule as users see it."""
+
+    name: str
+    cron: str
+    timezone: str
+    paused: bool
+    last_run: datetime | None
+    next_run: datetime | None
+    """`None` while it is paused."""
+    job: str
+    overlap: str
+    catch_up: str
+    declared: bool
+    """Whether it comes from code, rather than from `schedules.create`."""
+    skipped: int
+    last_job_id: str | None
+
+
+@dataclass(slots=True)
+class Entry:
+    """A stored schedule, and the jobs and facts that go with the changes made to it."""
+
+    definition: Definition
+    declared_by: str | None = None
+    """The last worker that declared it; empty before any has, and `None` if it is not declared."""
+    paused: bool = False
+    next_run: Micros | None = None
+    last_run: Micros | None = None
+    last_job: str | None = None
+    skipped: int = 0
+    revision: str | None = None
+    jobs: list[NewJob] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, record: ScheduleRecord) -> Self:
+        body = from_json(record.body)
+        job = NewJob(*body["definition"].pop("job"))
+        job = job._replace(gates=list(map(Gate._make, job.gates)))
+        definition = Definition(**body.pop("definition"), job=job)
+        return cls(definition, revision=record.revision, **body)
+
+    @classmethod
+    def new(cls, definition: Definition, declared_by: str | None, now: Micros) -> Self:
+        entry = cls(definition, declared_by, bool(definition.paused))
+        entry._count_from(now)
+        entry._announce("created")
+        return entry
+
+    def change(self, *, remove: bool = False) -> ScheduleChange:
+        kept = (
+            "definition",
+            "declared_by",
+            "paused",
+            "next_run",
+            "last_run",
+            "last_job",
+            "skipped",
+        )
+        if remove:
+            self._announce("removed")
+        body = None if remove else as_json({name: getattr(self, name) for name in kept})
+        # Only the workers that declare a schedule look for it, so one deleted from the code stops.
+        due_at = self.next_run if self.declared_by is None else None
+        name = self.definition.name
+        return ScheduleChange(name, self.revision, new_id(), body, due_at, self.jobs, self.facts)
+
+    def shown(self) -> Schedule:
+        own = self.definition
+        last, upcoming = (
+            None if at is None else moment(at) for at in (self.last_run, self.next_run)
+        )
+        return Schedule(
+            own.name, own.cron, own.timezone, self.paused, last, upcoming, own.job.name,
+            own.overlap, own.catch_up, self.declared_by is not None, self.skipped, self.last_job,
+        )  # fmt: skip
+
+    def redefine(self, definition: Definition, declared_by: str | None, now: Micros) -> None:
+        old, self.definition, self.declared_by = self.definition, definition, declared_by
+        if declared_by is None and definition.paused is not None:
+            self.set_paused(definition.paused, now)
+        elif declared_by is not None and bool(old.paused) != bool(definition.paused):
+            self.set_paused(bool(definition.paused), now)
+        if (old.parsed.fields, old.timezone) != (definition.parsed.fields, definition.timezone):
+            self._count_from(now)
+        if as_json(old) != as_json(definition):
+            self._announce("updated")
+
+    def set_paused(self, paused: bool, now: Micros) -> None:
+        if paused != self.paused:
+            self.paused = paused
+            self._count_from(now)
+            self._announce("paused" if paused else "resumed")
+
+    def trigger(self, now: Micros) -> None:
+        self._enqueue(now, "triggered")
+
+    def fire(self, now: Micros, watched_since: Micros, last_job_unfinished: bool) -> None:
+        """Enqueue what is due. A tick before `watched_since` counts as missed."""
+        own = self.definition
+        ticks, total = _ticks(own.parsed, self.next_run or now, now)
+        on_time = [tick for tick in ticks if tick >= watched_since]
+        wanted = {"all": ticks, "latest": on_time or ticks[-1:], "none": on_time}[own.catch_up]
+        self._skip(total - len(wanted), "missed")
+        if own.overlap == "skip":
+            allowed = [] if last_job_unfinished else wanted[:1]
+            self._skip(len(wanted) - len(allowed), "overlap")
+            wanted = allowed
+        for tick in wanted:
+            self._enqueue(tick, "fired")
+        self._count_from(now)
+
+    def _count_from(self, now: Micros) -> None:
+        self.next_run = None if self.paused else self.definition.parsed.next_after(now)
+
+    def _enqueue(self, tick: Micros, what: str) -> None:
+        job = self.definition.job
+        options = as_json({**load_stored(job.options), "tick": tick})
+        self.jobs.append(job._replace(id=new_id(), at=tick, options=options))
+        self.last_run, self.last_job = tick, self.jobs[-1].id
+        self._announce(what, self.last_job, scheduled_for=moment(tick))
+
+    def _skip(self, count: int, reason: str) -> None:
+        if count:
+            self.skipped += count
+            self._announce("skipped", count=count, reason=reason)
+
+    def _announce(self, what: str, job_id: str | None = None, **data: object) -> None:
+        name = self.definition.name
+        self.facts.append(Fact(f"schedule.{what}", None, job_id, name, 0, None, data=as_json(data)))
+
+
+def _ticks(cron: Cron, first: Micros, now: Micros) -> tuple[list[Micros], int]:
+    """The last of the ticks from `first` to `now`, and how many there are in all.
+
+    After a very long outage, those in the middle are estimated rather than walked through.
+    """
+
+    def from_(start: Micros) -> Iterator[Micros]:
+        return takewhile(lambda tick: tick <= now, cron.ticks_after(start - 1))
+
+    ticks = list(islice(from_(first), _MOST_COUNTED))
+    leapt = 0
+    if len(ticks) == _MOST_COUNTED:
+        span = ticks[-1] - first
+        resume = max(ticks[-1] + 1, now - span)
+        leapt = (resume - ticks[-1] - 1) * (_MOST_COUNTED - 1) // span
+        ticks += from_(resume)
+    return ticks[-MOST_CAUGHT_UP:], len(ticks) + leapt

@@ -1,0 +1,129 @@
+"""`app.schedules`: making, reading and steering schedules."""
+
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import Any, Unpack
+
+from treadle.cron.schedule import Definition, Entry, Schedule, ScheduleOptions
+from treadle.events.bus import announce
+from treadle.jobs.backend import Backend
+from treadle.jobs.calls import Call
+from treadle.jobs.fleet import live_workers
+from treadle.jobs.handle import Handle
+from treadle.jobs.why import Why, when
+from treadle.model.errors import UsageError
+from treadle.model.records import Fact
+from treadle.model.states import FINISHED
+from treadle.model.text import checked_name, suggestion
+from treadle.model.time import SECOND, Micros
+from treadle.stores import Store
+
+
+class ScheduleNotFound(UsageError, LookupError):
+    """No schedule has this name."""
+
+
+def save(store: Store, entries: Sequence[Entry], *, remove: bool = False) -> list[bool]:
+    """For each entry, whether it was stored; not if somebody else changed it first."""
+    made = store.change_schedules([entry.change(remove=remove) for entry in entries])
+    for entry in compress(entries, made):
+        announce(entry.facts)
+        announce(Fact("enqueued", job.kind, job.id, job.name, 0, None) for job in entry.jobs)
+    return made
+
+
+class Schedules:
+    def __init__(self, backend: Backend, declared: Mapping[str, Definition]) -> None:
+        self._backend = backend
+        self._declared = declared
+
+    def create(self, cron: str, call: Call[Any], **options: Unpack[ScheduleOptions]) -> Schedule:
+        """Store a schedule that any worker fires, or update the one of that name."""
+        definition, store = Definition.of(cron, call, options), self._backend.store
+        while True:
+            now = store.now()
+            if entry := self._find(definition.name, now):
+                self._refuse_if_declared(entry, "changed")
+                entry.redefine(definition, None, now)
+            entry = entry or Entry.new(definition, None, now)
+            if all(save(store, [entry])):
+                return entry.shown()
+
+    def list(self) -> list[Schedule]:
+        store = self._backend.store
+        now = store.now()
+        entries = {record.name: Entry.load(record) for record in store.schedules(None)}
+        for name in self._declared.keys() - entries.keys():
+            entries[name] = Entry.new(self._declared[name], "", now)
+        return [entries[name].shown() for name in sorted(entries)]
+
+    def get(self, name: str) -> Schedule:
+        return self._entry(name, self._backend.store.now()).shown()
+
+    def pause(self, name: str) -> Schedule:
+        return self._update(name, lambda entry, now: entry.set_paused(True, now)).shown()
+
+    def resume(self, name: str) -> Schedule:
+        """It counts from now: ticks that fell during the pause are not made up."""
+        return self._update(name, lambda entry, now: entry.set_paused(False, now)).shown()
+
+    def trigger(self, name: str) -> Handle[Any]:
+        """Enqueue its job now, even while it is paused. `next_run` stays as it is."""
+        [job] = self._update(name, Entry.trigger).jobs
+        specs = self._backend.specs
+        return Handle(self._backend.store, job.id, specs, specs.get(job.name), created=True)
+
+    def remove(self, name: str) -> None:
+        self._update(name, lambda entry, _: self._refuse_if_declared(entry, "removed"), remove=True)
+
+    def why(self, name: str) -> Why:
+        """When it fires next, or why it does not."""
+        store = self._backend.store
+        now = store.now()
+        entry = self._entry(name, now)
+        name, quoted = f"The schedule {entry.definition.name}", shlex.quote(entry.definition.name)
+        if entry.next_run is None:
+            return Why(f"{name} is paused.", f"treadle schedules resume {quoted}", stuck=True)
+        due = when(entry.next_run, now)
+        if not live_workers(store):
+            text = f"{name} is due {due}, but there is no live worker to fire it."
+            return Why(text, "treadle worker TARGET", stuck=True)
+        if entry.declared_by is not None and entry.next_run < now - 2 * SECOND:
+            text = f"{name} was due {due}, but no live worker's code declares it."
+            return Why(text, f"treadle schedules remove {quoted}", stuck=True)
+        last = store.endings([entry.last_job] if entry.last_job else [])
+        if entry.definition.overlap == "skip" and last and last[0].state not in FINISHED:
+            text = f"{name} is due {due}, but skips its ticks until its last job has finished."
+            return Why(text, f"treadle why {entry.last_job}")
+        return Why(f"{name} next fires {due}.", f"treadle schedules trigger {quoted}")
+
+    def _update(
+        self, name: str, change: Callable[[Entry, Micros], None], *, remove: bool = False
+    ) -> Entry:
+        store = self._backend.store
+        while True:
+            now = store.now()
+            change(entry := self._entry(name, now), now)
+            if all(save(store, [entry], remove=remove)):
+                return entry
+
+    def _find(self, name: str, now: Micros) -> Entry | None:
+        if found := self._backend.store.schedules([name]):
+            return Entry.load(found[0])
+        return Entry.new(self._declared[name], "", now) if name in self._declared else None
+
+    def _entry(self, name: str, now: Micros) -> Entry:
+        if entry := self._find(checked_name(name, "name"), now):
+            return entry
+        known = [schedule.name for schedule in self.list()]
+        raise ScheduleNotFound(f"there is no schedule {name!r}. {suggestion(name, known)}")
+
+    def _refuse_if_declared(self, entry: Entry, verb: str) -> None:
+        name = entry.definition.name
+        workers = {worker.id for worker in live_workers(self._backend.store)}
+        if name in self._declared or entry.declared_by in workers:
+            raise UsageError(
+                f"the schedule {name!r} is declared in code, so it cannot be {verb} here; "
+                "edit the code, or pause it"
+            )

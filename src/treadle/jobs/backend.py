@@ -1,0 +1,87 @@
+"""All that an app is, below its interface: its store, its jobs and its hooks."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+from weakref import WeakSet
+
+from treadle.jobs.context import Context
+from treadle.jobs.merger import Merger
+from treadle.jobs.spec import Spec, each_name
+from treadle.model.errors import UsageError
+from treadle.model.limits import Concurrency, Throttle
+from treadle.model.time import Micros
+from treadle.stores import Store
+
+AnyManager: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
+Wrapper: TypeAlias = Callable[[Context], AnyManager]
+Lifespan: TypeAlias = Callable[[], AnyManager]
+Stamp: TypeAlias = Callable[[str, str], Mapping[str, str]]
+"""From a job's name and queue to text that travels with it."""
+
+BACKENDS: "WeakSet[Backend]" = WeakSet()
+"""Every app in this process. A child process looks here for the jobs that an import defined."""
+importing_in_child = ContextVar("treadle_importing_in_child", default=False)
+
+
+@dataclass(eq=False)
+class Backend:
+    _store: Store
+    retention: Micros | None
+    specs: dict[str, Spec] = field(default_factory=dict)
+    """By job name, and by the name of the job's `each` node."""
+    wrappers: list[Wrapper] = field(default_factory=list)
+    lifespans: list[Lifespan] = field(default_factory=list)
+    stamps: list[Stamp] = field(default_factory=list)
+    merger: Merger = field(default_factory=Merger)
+    open_workers: int = 0
+
+    def __post_init__(self) -> None:
+        BACKENDS.add(self)
+
+    @property
+    def store(self) -> Store:
+        if importing_in_child.get():  # A script with no guard would do all its work again.
+            raise UsageError("it uses the App while it is being imported")
+        return self._store
+
+    @store.setter
+    def store(self, store: Store) -> None:
+        self._store = store
+
+    @property
+    def jobs(self) -> dict[str, Spec]:
+        return {spec.name: spec for spec in self.specs.values()}
+
+    def register(self, spec: Spec) -> None:
+        if other := self.specs.get(spec.name) or self.specs.get(each_name(spec.name)):
+            raise UsageError(
+                f"two jobs are named {spec.name!r}: {_origin(other)} and {_origin(spec)}; "
+                "give one another name=..."
+            )
+        for other in self.specs.values() if spec.is_gated else ():
+            _check_shared(spec.concurrency, other.concurrency, spec, other)
+            _check_shared(spec.throttle, other.throttle, spec, other)
+        self.specs[spec.name] = self.specs[each_name(spec.name)] = spec
+
+
+def _origin(spec: Spec) -> str:
+    return f"{spec.module}.{spec.function.__qualname__}"
+
+
+def _check_shared(
+    new: Concurrency | Throttle | None, old: Concurrency | Throttle | None, spec: Spec, other: Spec
+) -> None:
+    if new and old and new.name and new.name == old.name and _size(new) != _size(old):
+        raise UsageError(
+            f"the limit named {new.name!r} is {_size(old)} on {other.name} but {_size(new)} on "
+            f"{spec.name}; make them equal, or give them different names"
+        )
+
+
+def _size(limit: Concurrency | Throttle) -> str:
+    if isinstance(limit, Concurrency):
+        return f"{limit.limit} at once"
+    return f"one every {limit.interval / 1e6} s with burst {limit.burst}"

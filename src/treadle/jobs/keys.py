@@ -1,0 +1,124 @@
+"""From a job's arguments to the keys of its limits."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from inspect import Parameter
+from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from treadle.jobs.signature import Arguments, Signature
+from treadle.jobs.values import SECRETS, parts
+from treadle.model.errors import InvalidArguments, UsageError
+from treadle.model.limits import By
+from treadle.model.text import suggestion
+
+Picker: TypeAlias = Callable[[Arguments], object]
+
+_LONGEST = 120
+
+
+def key(kind: str, name: str, value: object = ()) -> str:
+    """A key that people can read, such as `concurrency:sync_account:"acme"`.
+
+    A long value is cut short and ends in its digest, and a secret is only its digest.
+    """
+    name = name.replace("%", "%25").replace(":", "%3A")
+    if isinstance(value, tuple) and not value:
+        return f"{kind}:{name}"
+    text = json.dumps(_canonical(value), separators=(",", ":"))
+    return f"{kind}:{name}:{text if len(text) <= _LONGEST else f'{text[:60]}~{digest(text)}'}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def _canonical(value: Any) -> Any:
+    """JSON that is the same for equal values, in any process."""
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, SECRETS):
+        return f"secret~{digest(repr(_canonical(value.get_secret_value())))}"
+    if isinstance(value, float | Decimal) and -(2**63) < value < 2**63 and value == int(value):
+        return int(value)
+    if isinstance(value, Decimal):
+        return text.rstrip("0") if "." in (text := format(value, "f")) else text
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).isoformat()
+    if isinstance(value, set | frozenset):
+        return sorted(map(_canonical, value), key=repr)
+    if isinstance(value, list | tuple):
+        return list(map(_canonical, value))
+    if (inside := parts(value)) is not None:
+        named = {str(_canonical(name)): part for name, part in inside.items()}
+        return {name: _canonical(named[name]) for name in sorted(named)}
+    return to_jsonable_python(value, bytes_mode="hex")
+
+
+def picker(by: By, signature: Signature, job: str) -> Picker:
+    """A function from a job's arguments to the value that `by` names."""
+    if not by:
+        return lambda _: ()
+    pick = _by_function(by, signature, job) if callable(by) else _by_paths(by, signature, job)
+
+    def guarded(arguments: Arguments) -> object:
+        try:
+            complete = len(arguments) == len(signature.parameters)
+            return _canonical(pick(arguments if complete else signature.with_defaults(arguments)))
+        except Exception as error:
+            raise InvalidArguments(
+                f"{job}: by={getattr(by, '__name__', by)!r} failed on these arguments with "
+                f"{type(error).__name__}: {error}; fix the arguments or the `by`"
+            ) from error
+
+    return guarded
+
+
+def _by_paths(by: object, signature: Signature, job: str) -> Picker:
+    given = by if isinstance(by, list | tuple) else [by]
+    paths = [[step.strip() for step in str(path).split(".")] for path in given]
+    for path in paths:
+        if path[0] not in signature.parameters:
+            raise UsageError(
+                f"{job}: by={'.'.join(path)!r} names no parameter. "
+                f"{suggestion(path[0], signature.parameters)}"
+            )
+
+    def follow(value: Any, path: list[str]) -> object:
+        for step in path:
+            value = value[step] if isinstance(value, Mapping) else getattr(value, step)
+        return value
+
+    if len(paths) == 1:
+        return lambda arguments: follow(arguments, paths[0])
+    return lambda arguments: [follow(arguments, path) for path in paths]
+
+
+def _by_function(by: Callable[..., object], signature: Signature, job: str) -> Picker:
+    """It takes any of the job's arguments by their names, or else all of them in order."""
+    own = inspect.signature(by)
+    kinds = {parameter.kind for parameter in own.parameters.values()}
+    names = [name for name in own.parameters if name in signature.parameters]
+    if Parameter.VAR_KEYWORD in kinds and Parameter.VAR_POSITIONAL not in kinds:
+        names = list(signature.parameters)
+    if names and _fits(own, **dict.fromkeys(names)):
+        return lambda arguments: by(**{name: arguments[name] for name in names})
+    if _fits(own, *signature.parameters):
+        return lambda arguments: by(*(arguments[name] for name in signature.parameters))
+    raise UsageError(
+        f"{job}: the `by` function takes {own}, but the job's parameters are "
+        f"({', '.join(signature.parameters)}); take some of those by name, or all in order"
+    )
+
+
+def _fits(signature: inspect.Signature, /, *args: object, **kwargs: object) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True

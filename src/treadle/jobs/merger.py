@@ -1,0 +1,100 @@
+"""Enqueueing for async callers: one thread merges their concurrent requests into one commit."""
+
+import asyncio
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import NamedTuple, TypeAlias
+
+from treadle.model.records import NewJob, Receipt
+from treadle.stores import Store
+
+_MOST_JOBS = 2000
+_MOST_BYTES = 16 * 2**20
+_LINGER = 2.0
+
+_Reply: TypeAlias = tuple["asyncio.Future[list[Receipt]]", list[Receipt] | Exception]
+
+
+class _Request(NamedTuple):
+    store: Store
+    jobs: Sequence[NewJob]
+    future: "asyncio.Future[list[Receipt]]"
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._requests: SimpleQueue[_Request] = SimpleQueue()
+        self._serving = False
+
+    async def enqueue(self, store: Store, jobs: Sequence[NewJob]) -> list[Receipt]:
+        if self._pid != os.getpid():
+            self._reset()
+        future: asyncio.Future[list[Receipt]] = asyncio.get_running_loop().create_future()
+        with self._lock:
+            self._requests.put(_Request(store, jobs, future))
+            if not self._serving:
+                threading.Thread(target=self._serve, name="treadle-merger", daemon=True).start()
+                self._serving = True
+        return await future
+
+    def _serve(self) -> None:
+        while batch := self._next_batch():
+            by_store: defaultdict[Store, list[_Request]] = defaultdict(list)
+            for request in batch:
+                by_store[request.store].append(request)
+            for store, requests in by_store.items():
+                self._commit(store, requests)
+
+    def _next_batch(self) -> list[_Request]:
+        """Empty when the thread is to end."""
+        batch: list[_Request] = []
+        while not batch:
+            with suppress(Empty):
+                batch.append(self._requests.get(timeout=_LINGER))
+            with self._lock:
+                if not batch and self._requests.empty():
+                    self._serving = False
+                    return []
+        jobs = size = 0
+        while True:
+            jobs += len(batch[-1].jobs)
+            size += sum(len(job.payload) for job in batch[-1].jobs)
+            if jobs >= _MOST_JOBS or size >= _MOST_BYTES or self._requests.empty():
+                return batch
+            batch.append(self._requests.get())
+
+    def _commit(self, store: Store, requests: list[_Request]) -> None:
+        replies: list[_Reply]
+        try:
+            receipts = iter(store.enqueue([job for request in requests for job in request.jobs]))
+            replies = [(r.future, [next(receipts) for _ in r.jobs]) for r in requests]
+        except Exception as error:
+            # Those who queued up meanwhile would each wait as long again for the same error.
+            while not self._requests.empty():
+                requests.append(self._requests.get())
+            replies = [(request.future, error) for request in requests]
+        by_loop: defaultdict[asyncio.AbstractEventLoop, list[_Reply]] = defaultdict(list)
+        for reply in replies:
+            by_loop[reply[0].get_loop()].append(reply)
+        for loop, its_replies in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_resolve, its_replies)
+
+
+def _resolve(replies: list[_Reply]) -> None:
+    for future, reply in replies:
+        if future.done():
+            continue
+        if isinstance(reply, Exception):
+            future.set_exception(reply)
+        else:
+            future.set_result(reply)

@@ -1,0 +1,163 @@
+"""The options of a job's decorator and of `using`, and those that are stored with a job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, TypeAlias, TypedDict
+from uuid import UUID
+
+from pydantic_core import from_json, to_json
+
+from treadle.events.callbacks import Callback
+from treadle.model.errors import UsageError
+from treadle.model.limits import Concurrency, Debounce, Throttle
+from treadle.model.records import Document
+from treadle.model.retry import Retry, RetryOption, policies
+from treadle.model.text import check_options, checked_count, checked_name, choice
+from treadle.model.time import DAY, Duration, Micros, check_timing, instant, micros, seconds
+
+Priority: TypeAlias = int | Literal["high", "normal", "low"]
+Executor: TypeAlias = Literal["async", "thread", "process"]
+
+_PRIORITIES = {"high": 10, "normal": 0, "low": -10}
+
+
+class _Common(TypedDict, total=False):
+    name: str
+    queue: str
+    priority: Priority
+    retry: RetryOption
+    timeout: Duration | None
+    expires_in: Duration | None
+
+
+class JobOptions(_Common, total=False):
+    executor: Executor
+    concurrency: Concurrency | int | None
+    throttle: Throttle | None
+    debounce: Debounce | None
+    on_success: Callback | None
+    on_retry: Callback | None
+    on_fail: Callback | None
+
+
+class _StepOnly(TypedDict, total=False):
+    needs: Sequence[object]
+    after: Sequence[object]
+    when: object
+    unless: object
+    optional: bool
+    concurrency: int
+    ends_run: bool
+
+
+class CallOptions(_Common, _StepOnly, total=False):
+    delay: Duration | None
+    at: datetime | None
+    idempotency_key: str | None
+    idempotency_ttl: Duration
+    connection: object
+
+
+STEP_OPTIONS = frozenset({"name", *_StepOnly.__annotations__})
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """A job's options, checked, with those of any `using` laid over them."""
+
+    queue: str = "default"
+    priority: int | None = None
+    expires_in: Micros | None = None
+    delay: Micros = 0
+    at: Micros | None = None
+    idempotency_key: str | None = None
+    idempotency_ttl: Micros = DAY
+    connection: object = None
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    """What a worker must be told: a `retry` or `timeout` that replaces the job's own."""
+    step: Mapping[str, Any] = field(default_factory=dict)
+
+    def using(self, options: Mapping[str, Any]) -> "Settings":
+        check_options(options, CallOptions.__annotations__, "using()")
+        check_timing(options.get("delay"), options.get("at"))
+        changes: dict[str, Any] = {}
+        stored, step = dict(self.stored), dict(self.step)
+        for option, value in options.items():
+            if option in STEP_OPTIONS:
+                check = _STEP_CHECKS.get(option)
+                step[option] = check(value, option) if check else value
+            elif option == "retry":
+                stored[option] = [policy.dump() for policy in policies(value)]
+            elif option == "timeout":
+                stored[option] = checked_timeout(value)
+            elif option == "delay":
+                changes |= {"delay": micros(value or 0), "at": None} if value is not None else {}
+            elif option == "at":
+                changes |= {"delay": 0, "at": instant(value, option)} if value else {}
+            else:
+                changes[option] = _CHECKS[option](value, option)
+        return replace(self, stored=stored, step=step, **changes)
+
+
+def checked_timeout(value: Duration | None) -> float | None:
+    return None if value is None else seconds(value, "timeout", positive=True)
+
+
+def _priority(value: Priority, what: str) -> int:
+    if isinstance(value, str):
+        return _PRIORITIES[choice(value, _PRIORITIES, what)]
+    if isinstance(value, bool) or not isinstance(value, int) or abs(value) >= 2**31:
+        raise UsageError(
+            f"{what}={value!r} is not allowed; give 'high', 'normal', 'low' or a 32-bit int"
+        )
+    return int(value)
+
+
+def _idempotency_key(value: object, what: str) -> str | None:
+    if value is not None and not (isinstance(value, str | int | UUID) and str(value)):
+        raise UsageError(f"{what}={value!r} is not a key; give some text, or None")
+    return None if value is None else str(value)
+
+
+_CHECKS: dict[str, Callable[[Any, str], object]] = {
+    "queue": checked_name,
+    "priority": _priority,
+    "expires_in": lambda value, what: None if value is None else micros(value, what, positive=True),
+    "idempotency_key": _idempotency_key,
+    "idempotency_ttl": micros,
+    "connection": lambda value, _: value,
+}
+_STEP_CHECKS: dict[str, Callable[[Any, str], object]] = {
+    "name": checked_name,
+    "concurrency": checked_count,
+}
+
+
+class Stored(TypedDict, total=False):
+    """A job's `options` document."""
+
+    retry: list[dict[str, Any]]
+    timeout: float | None
+    metadata: dict[str, str]
+    """From the app's stamps, such as a trace context. A run passes it to its steps."""
+    tick: Micros
+    """The instant of the schedule's tick that enqueued it."""
+    shares: bool
+    """The rest of its arguments are its parent's plan."""
+    depth: int
+    """How many runs are above it."""
+    held: list[str]
+    """The concurrency keys that those runs hold."""
+
+
+def dump_stored(options: Mapping[str, Any]) -> Document | None:
+    return to_json(options).decode() if options else None
+
+
+def load_stored(document: Document | None) -> Stored:
+    return from_json(document) if document else {}
+
+
+def stored_retries(options: Stored, default: Sequence[Retry]) -> Sequence[Retry]:
+    return [Retry.load(fields) for fields in options["retry"]] if "retry" in options else default

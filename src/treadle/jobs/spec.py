@@ -1,0 +1,157 @@
+"""A job's specification: its function and its checked options."""
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, Optional
+
+from treadle.events.callbacks import Listener
+from treadle.jobs.codec import Codec
+from treadle.jobs.keys import digest, key, picker
+from treadle.jobs.options import JobOptions, Settings, Stored, checked_timeout
+from treadle.jobs.signature import Arguments, Signature
+from treadle.model.errors import UsageError
+from treadle.model.limits import Concurrency, Debounce, Throttle
+from treadle.model.modules import module_name
+from treadle.model.records import Gate, Unique, Uniqueness
+from treadle.model.retry import policies
+from treadle.model.states import Kind
+from treadle.model.text import check_options, checked_name, choice
+from treadle.model.time import micros
+
+_CALLBACKS = {
+    "on_success": ("job.succeeded", "workflow.succeeded"),
+    "on_retry": ("job.retrying",),
+    "on_fail": ("job.failed", "workflow.failed"),
+}
+_EXAMPLES = {
+    Concurrency: "a number, or Concurrency(2, by='tenant')",
+    Throttle: "a count and a period, as in Throttle(100, per=60)",
+    Debounce: "Debounce(seconds)",
+}
+
+
+class Spec:
+    def __init__(self, function: Callable[..., Any], kind: Kind, options: JobOptions) -> None:
+        check_options(options, JobOptions.__annotations__, f"a {kind}")
+        _check_function(function, kind)
+        self.function = function
+        self.kind = kind
+        self.module = module_name(function.__module__)
+        self.file: str | None = getattr(sys.modules.get(function.__module__), "__file__", None)
+        self.name = checked_name(options.get("name", f"{self.module}.{function.__name__}"), "name")
+        self.signature = Signature(function, self.name)
+        self.is_async = inspect.iscoroutinefunction(inspect.unwrap(function, stop=_is_async))
+        self.retries = policies(options.get("retry"))
+        self.timeout = checked_timeout(options.get("timeout"))
+        self._executor = self._checked_executor(options.get("executor"))
+        given: dict[str, Any] = dict(options)
+        placing: dict[str, Any] = {
+            name: given[name] for name in ("queue", "priority", "expires_in") if name in given
+        }
+        self.settings = Settings().using(placing)
+        self.listeners = {
+            event: Listener(given[option], option)
+            for option, events in _CALLBACKS.items()
+            for event in events
+            if given.get(option) is not None
+        }
+
+        concurrency = given.get("concurrency")
+        if type(concurrency) is int:
+            given["concurrency"] = Concurrency(concurrency)
+        self.concurrency: Concurrency | None = _limit(given, Concurrency)
+        self.throttle: Throttle | None = _limit(given, Throttle)
+        self.debounce: Debounce | None = _limit(given, Debounce)
+        self._pickers = {
+            type(limit): picker(limit.by, self.signature, self.name)
+            for limit in (self.concurrency, self.throttle, self.debounce)
+            if limit
+        }
+
+    def executor(self, stored: Stored) -> str:
+        if self._executor:
+            return self._executor
+        if self.is_async:
+            return "async"
+        stoppable = self.kind is Kind.JOB and self.timeout_for(stored) is not None
+        return "process" if stoppable else "thread"
+
+    def timeout_for(self, stored: Stored) -> float | None:
+        return stored.get("timeout", self.timeout)
+
+    def result_codec(self, kind: str) -> Codec:
+        """For the job's own result, or for that of an `each` over it, where items may be gaps."""
+        return self._each_codec if kind == Kind.EACH else self.signature.result
+
+    @cached_property
+    def _each_codec(self) -> Codec:
+        item: Any = Optional[self.signature.result.annotation]  # noqa: UP045
+        return Codec(list[item])
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.concurrency or self.throttle)
+
+    def gates(self, arguments: Arguments) -> Sequence[Gate]:
+        gates = []
+        if slots := self.concurrency:
+            gates.append(Gate(self._key(slots, arguments), slots.limit))
+        if rate := self.throttle:
+            gates.append(Gate(self._key(rate, arguments), rate.burst, rate.interval))
+        return gates
+
+    def _key(self, limit: Concurrency | Throttle, arguments: Arguments) -> str:
+        kind = type(limit).__name__.lower()
+        value = self._pickers[type(limit)](arguments)
+        return key(f"shared-{kind}" if limit.name else kind, limit.name or self.name, value)
+
+    def debounce_key(self, debounce: Debounce, arguments: Arguments) -> Unique:
+        if debounce.by is None:
+            value: object = self.signature.with_defaults(arguments)
+        else:
+            value = self._pickers[Debounce](arguments)
+        name = f"{debounce.mode}:{digest(key('', self.name, value))}"
+        if debounce.mode == "leading":
+            return Unique(name, Uniqueness.LEADING, micros(debounce.wait))
+        return Unique(name, Uniqueness.TRAILING, micros(debounce.max_wait or 0))
+
+    def _checked_executor(self, given: str | None) -> str | None:
+        if given is None:
+            return None
+        executor = choice(given, ("async", "thread", "process"), "executor")
+        if self.kind is Kind.WORKFLOW and executor != "thread":
+            raise UsageError(f"{self.name} only lays out a graph; set the executor on its steps")
+        if executor == "async" and not self.is_async:
+            raise UsageError(f"{self.name} would block the event loop; make it `async def`")
+        return executor
+
+
+def each_name(job: str) -> str:
+    """The name of the node that an `each` over this job adds to a run."""
+    return f"each({job})"
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function)
+
+
+def _limit(options: dict[str, Any], kind: type) -> Any:
+    value = options.get(option := kind.__name__.lower())
+    if value is not None and not isinstance(value, kind):
+        raise UsageError(f"{option}={value!r} does not say enough; give {_EXAMPLES[kind]}")
+    return value
+
+
+def _check_function(function: Callable[..., Any], kind: Kind) -> None:
+    if not callable(function) or not inspect.isroutine(inspect.unwrap(function)):
+        raise UsageError(
+            f"{function!r} is not a function; write @app.{kind} above a `def`, "
+            "and give its options by keyword"
+        )
+    name = function.__name__
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"{name} is a generator, which a worker cannot finish; return a list")
+    if kind is Kind.WORKFLOW and inspect.iscoroutinefunction(function):
+        raise UsageError(f"{name} only lays out a graph, and awaits nothing; make it a plain `def`")

@@ -1,0 +1,211 @@
+"""One claim, and how what its code does becomes an outcome. Executors only decide where it runs."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.events.logs import logger
+from treadle.jobs.backend import Backend
+from treadle.jobs.context import Context, running
+from treadle.jobs.options import load_stored, stored_retries
+from treadle.jobs.signature import Arguments
+from treadle.model.errors import Abort, ErrorInfo, JobTimeout, StoreUnavailable, UsageError
+from treadle.model.failures import describe, dump_error, stand_in
+from treadle.model.records import Claim, Document, Outcome, Verdict
+from treadle.model.retry import Snooze, next_wait
+from treadle.model.states import Kind, Phase
+from treadle.model.time import micros
+from treadle.stores import Store
+from treadle.stores.support import as_json
+from treadle.worker.hooks import enter_async, enter_blocking
+from treadle.workflows.gathering import gather
+from treadle.workflows.planning import expand, prepare, resume
+
+_LEAST_SNOOZE = 1000
+"""Microseconds. With none, a job that snoozes for another would be claimed ahead of it for ever."""
+
+
+class Attempt:
+    __slots__ = (
+        "backend", "claim", "context", "shared", "spec", "stopped", "store", "stored", "task",
+    )  # fmt: skip
+
+    def __init__(
+        self, claim: Claim, backend: Backend, store: Store, changed: Callable[[Context], object]
+    ) -> None:
+        self.claim = claim
+        self.backend = backend
+        self.store = store
+        self.spec = backend.specs[claim.name]
+        self.stored = load_stored(claim.options)
+        self.context = Context(claim, store, changed)
+        self.shared: Document = "{}"
+        """The arguments that it shares with the other items of its `each`."""
+        self.stopped = False
+        self.task: asyncio.Task[Any] | None = None
+
+    @property
+    def executor(self) -> str:
+        calls_function = self.claim.phase == Phase.RUN
+        return self.spec.executor(self.stored) if calls_function else "thread"
+
+    @property
+    def timeout(self) -> float | None:
+        """A run's timeout is kept by the store."""
+        return self.spec.timeout_for(self.stored) if self.spec.kind is Kind.JOB else None
+
+    def stop(self) -> None:
+        """From any thread. Its outcome will be a release."""
+        self.stopped = True
+        self.context.stop()
+        if task := self.task:
+            with suppress(RuntimeError):  # The loop has closed.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def outcome(self, verdict: Verdict) -> Outcome:
+        return Outcome(self.claim.id, self.claim.token, verdict)
+
+    def run_blocking(self, loop: asyncio.AbstractEventLoop) -> Outcome:
+        """Call it in a fresh `contextvars.Context`. Async wrappers are entered on `loop`."""
+        running.set(self.context)
+        if self.stopped:
+            return self.outcome(Verdict.RELEASED)
+        if self.claim.phase != Phase.RUN:
+            return self._plan()
+        try:
+            arguments = self._arguments()
+        except BaseException as error:
+            return self.failed(describe(error))
+        try:
+            with ExitStack() if self.backend.wrappers else _BARE as stack:
+                for wrapper in self.backend.wrappers:
+                    enter_blocking(stack, wrapper(self.context), loop)
+                value = self._call(arguments)
+        except BaseException as error:
+            return self._raised(error)
+        return value if self.spec.kind is Kind.WORKFLOW else self._returned(value)
+
+    def _call(self, arguments: Arguments) -> Any:
+        if self.spec.kind is Kind.WORKFLOW:
+            return expand(self.claim, self.spec, self.backend.specs, arguments)
+        if timeout := self.timeout:
+            self.context.start_clock(timeout)
+        value = self.spec.signature.call(self.spec.function, arguments)
+        if inspect.iscoroutine(value):
+            value = asyncio.run(self._stoppable(value))
+        if self.context.timed_out:
+            raise self.timeout_error()
+        return value
+
+    async def run_async(self) -> Outcome:
+        running.set(self.context)
+        try:
+            arguments = self._arguments()
+        except BaseException as error:
+            return self.failed(describe(error))
+        try:
+            async with AsyncExitStack() if self.backend.wrappers else _BARE as stack:
+                for wrapper in self.backend.wrappers:
+                    await enter_async(stack, wrapper(self.context))
+                value = await self._stoppable(
+                    self.spec.signature.call(self.spec.function, arguments)
+                )
+        except BaseException as error:
+            return self._raised(error)
+        return self._returned(value)
+
+    async def _stoppable(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Await it, until `stop` or the timeout cancels it."""
+        self.task = asyncio.current_task()
+        try:
+            if self.stopped:  # Checked after `task` is set, so that no `stop` falls between.
+                coroutine.close()
+                raise asyncio.CancelledError
+            if not (timeout := self.timeout):
+                return await coroutine
+            self.context.start_clock(timeout)
+            try:
+                async with asyncio.timeout(timeout) as limit:
+                    value = await coroutine
+            except Exception as error:
+                if limit.expired():
+                    raise self.timeout_error() from error.__cause__ or error
+                raise
+            if limit.expired():  # It caught its cancellation and went on.
+                raise self.timeout_error()
+            return value
+        finally:
+            self.task = None
+
+    def _arguments(self) -> Arguments:
+        if self.stored.get("shares"):
+            return self.spec.signature.load(self.shared, self.claim.payload)
+        return self.spec.signature.load(self.claim.payload)
+
+    def _plan(self) -> Outcome:
+        claim, spec, specs = self.claim, self.spec, self.backend.specs
+        try:
+            if claim.phase == Phase.PREPARE:
+                return prepare(claim, spec, specs, self.store)
+            if claim.phase == Phase.RESUME:
+                return resume(claim, spec)
+            gathered = gather(claim, spec, specs, self.store)
+        except StoreUnavailable:
+            return self.outcome(Verdict.RELEASED)
+        except BaseException as error:
+            return self.failed(describe(error))
+        if isinstance(gathered, Outcome):
+            return gathered
+        if claim.kind == Kind.EACH or not stored_retries(self.stored, spec.retries):
+            return self.failed(gathered)
+        return self.retry_or_fail(stand_in(gathered), gathered)
+
+    def timeout_error(self) -> JobTimeout:
+        return JobTimeout(f"the attempt ran past its timeout of {self.timeout:g} s")
+
+    def _returned(self, value: object) -> Outcome:
+        if self.stopped:
+            return self.outcome(Verdict.RELEASED)
+        try:
+            result = self.spec.signature.dump_result(value)
+        except BaseException as error:
+            return self.failed(describe(error))
+        return Outcome(self.claim.id, self.claim.token, Verdict.SUCCEEDED, result)
+
+    def _raised(self, error: BaseException) -> Outcome:
+        if self.stopped:
+            return self.outcome(Verdict.RELEASED)
+        if self.context.timed_out and not isinstance(error, JobTimeout):
+            error, cause = self.timeout_error(), error
+            error.__cause__ = cause
+        if isinstance(error, Snooze):
+            delay = max(micros(error.seconds), _LEAST_SNOOZE)
+            return self.outcome(Verdict.SNOOZED)._replace(delay=delay)
+        bad_layout = self.spec.kind is Kind.WORKFLOW and isinstance(error, UsageError)
+        if isinstance(error, Abort) or bad_layout:
+            return self.failed(describe(error))
+        return self.retry_or_fail(error, describe(error))
+
+    def retry_or_fail(self, error: BaseException, info: ErrorInfo) -> Outcome:
+        failures = from_json(self.claim.tries or "{}")
+        try:
+            wait = next_wait(stored_retries(self.stored, self.spec.retries), failures, error, info)
+        except BaseException:
+            logger.exception("a retry function of %s failed, so the job does", self.spec.name)
+            wait = None
+        if wait is None:
+            return self.failed(info)
+        return self.outcome(Verdict.RETRY)._replace(
+            error=dump_error(info), delay=micros(wait), tries=as_json(failures)
+        )
+
+    def failed(self, info: ErrorInfo) -> Outcome:
+        return Outcome(self.claim.id, self.claim.token, Verdict.FAILED, error=dump_error(info))
+
+
+_BARE: Any = nullcontext()
+"""An exit stack costs more than an empty job does."""

@@ -1,0 +1,100 @@
+"""Firing schedules. Every worker does; the store lets one of them win each tick."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+
+from treadle.cron.schedule import Definition, Entry
+from treadle.cron.schedules import save
+from treadle.model.states import FINISHED
+from treadle.model.time import DAY, MINUTE, SECOND, Micros
+from treadle.stores import Store
+from treadle.worker.services import Service
+
+_POLL = SECOND // 2
+_BATCH = 200
+
+
+class Scheduler(Service):
+    """It asks the store which run-time schedules are due. For those that its code declares it keeps
+    the times itself, and reads one only when that time comes."""
+
+    def __init__(self, store: Store, worker: str, declared: Mapping[str, Definition]) -> None:
+        self._store = store
+        self._worker = worker
+        self._declared = dict(declared)
+        self._looks: list[tuple[Micros, str]] = []
+        """A heap: when to look at each declared schedule next."""
+        self._since: Micros = 0
+
+    def declare(self) -> None:
+        """Store this worker's definitions over any older ones."""
+        now = self._store.now()
+        # A tick that another worker is just about to fire has not been missed.
+        others = any(w.id != self._worker and w.expires_at > now for w in self._store.workers())
+        self._since = now - _POLL * others
+        names = list(self._declared)
+        while batch := names[:_BATCH]:
+            entries = self._read(batch, now)
+            for entry in entries:
+                entry.redefine(self._declared[entry.definition.name], self._worker, now)
+            made = save(self._store, entries)
+            names[:_BATCH] = [name for name, done in zip(batch, made, strict=True) if not done]
+        self._looks = sorted((now, name) for name in self._declared)
+
+    def step(self) -> float:
+        upcoming = self.fire(_POLL)
+        wait = _POLL if upcoming is None else min(_POLL, upcoming - self._store.now())
+        return max(0, wait) / SECOND
+
+    def fire(self, horizon: Micros) -> Micros | None:
+        """Fire a batch of what is due, and return when more is, looking `horizon` ahead."""
+        stored = self._store.due_schedules(horizon, _BATCH)
+        if not (stored or self._looks):
+            return None
+        now = self._store.now()
+        self._fire([Entry.load(record) for record in stored if (record.due_at or 0) <= now], now)
+        if self._looks and self._looks[0][0] <= now:
+            self._fire_declared(now)
+        times = [look for look, _ in self._looks[:1]] + [
+            record.due_at or 0 for record in stored[:1]
+        ]
+        return min(times)
+
+    def _fire_declared(self, now: Micros) -> None:
+        names: list[str] = []
+        while self._looks and self._looks[0][0] <= now and len(names) < _BATCH:
+            names.append(heapq.heappop(self._looks)[1])
+        looks = dict.fromkeys(names, now)  # Unless all goes well, look again at once.
+        try:
+            entries = self._read(names, now)
+            due = [e for e in entries if e.revision is None or (e.next_run or now + 1) <= now]
+            lost = {entry.definition.name for entry in self._fire(due, now)}
+            for entry in entries:
+                if (name := entry.definition.name) not in lost:
+                    # While it is paused, a resume can make it due no sooner than its next tick.
+                    look = entry.next_run or entry.definition.parsed.next_after(now)
+                    own = self._declared[name].parsed.next_after(now)
+                    looks[name] = min(time for time in (look, own, now + DAY) if time)
+        finally:
+            for name, look in looks.items():
+                heapq.heappush(self._looks, (look, name))
+
+    def _fire(self, entries: Sequence[Entry], now: Micros) -> list[Entry]:
+        """Returns the entries that somebody else changed first."""
+        if not entries:
+            return []
+        last_jobs = [e.last_job for e in entries if e.last_job and e.definition.overlap == "skip"]
+        endings = self._store.endings(last_jobs) if last_jobs else []
+        unfinished = {job.id for job in endings if job.state not in FINISHED}
+        for entry in entries:
+            if entry.next_run is not None and entry.next_run <= now:
+                # Ticks that are very late were missed too: the store or this worker was away.
+                entry.fire(now, max(self._since, now - MINUTE), entry.last_job in unfinished)
+        made = save(self._store, entries)
+        return [entry for entry, done in zip(entries, made, strict=True) if not done]
+
+    def _read(self, names: Sequence[str], now: Micros) -> list[Entry]:
+        found = {record.name: Entry.load(record) for record in self._store.schedules(names)}
+        return [
+            found.get(name) or Entry.new(self._declared[name], self._worker, now) for name in names
+        ]

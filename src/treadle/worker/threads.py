@@ -1,0 +1,96 @@
+"""The threads that run `def` jobs, and the event loop of a worker that has its own."""
+
+import asyncio
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import SimpleQueue
+
+
+class Threads:
+    """Runs every task at once, on as few threads as that takes.
+
+    At most one thread is on its way to the backlog at a time. It takes a task and, if more are
+    left, first sends for the next thread. A thread that finishes goes back for more, so quick
+    tasks are done by one thread with no hand-over, and slow ones each get their own.
+    """
+
+    def __init__(self) -> None:
+        self._backlog: deque[Callable[[], None]] = deque()
+        self._calls: SimpleQueue[bool] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._idle = 0
+        self._coming = False
+        self._closed = False
+
+    def submit(self, tasks: Iterable[Callable[[], None]]) -> None:
+        """Each task runs in a fresh `contextvars.Context`, and must not raise."""
+        self._backlog.extend(tasks)
+        self._send_for_thread()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for _ in range(self._idle):
+                self._calls.put(False)
+            self._idle = 0
+
+    def _send_for_thread(self) -> None:
+        with self._lock:
+            if self._coming or not self._backlog:
+                return
+            if self._idle:
+                self._idle -= 1
+                self._calls.put(True)
+            else:
+                threading.Thread(target=self._work, name="treadle-job", daemon=True).start()
+            self._coming = True
+
+    def _work(self) -> None:
+        called = True
+        while called:
+            with self._lock:
+                self._coming = False
+            self._drain()
+            with self._lock:
+                if self._closed:
+                    return
+                self._idle += 1
+            called = self._calls.get()
+
+    def _drain(self) -> None:
+        while True:
+            try:
+                task = self._backlog.popleft()
+            except IndexError:
+                return
+            if not self._coming:
+                self._send_for_thread()
+            contextvars.Context().run(task)
+
+
+class LoopThread:
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, name="treadle-loop", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """A job that still blocks the loop is left behind."""
+        self.loop.call_soon_threadsafe(self._stop)
+        self._thread.join(2)
+
+    def _stop(self) -> None:
+        self._closing = True
+        self.loop.stop()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            asyncio.set_event_loop(runner.get_loop())
+            while not self._closing:
+                # asyncio lets these out of the loop when a task that a job started raises them.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self.loop.run_forever()

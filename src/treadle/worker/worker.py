@@ -1,0 +1,304 @@
+"""A worker: starting its parts, and stopping them in order."""
+
+import asyncio
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from treadle.cron.schedule import Definition
+from treadle.events import bus
+from treadle.events.logs import logger
+from treadle.jobs.admin import idle_wait
+from treadle.jobs.backend import Backend
+from treadle.jobs.waiting import WORKER_LOOPS, Wait, refuse_on_worker_loop
+from treadle.model.errors import StoreUnavailable, UsageError
+from treadle.model.ids import new_id
+from treadle.model.records import Count, Document, Scope
+from treadle.model.text import checked_count, checked_name, storable
+from treadle.model.time import Duration, micros, seconds
+from treadle.stores import Store
+from treadle.stores.support import as_json
+from treadle.worker.children import Children
+from treadle.worker.dispatcher import Dispatcher
+from treadle.worker.hooks import open_lifespans
+from treadle.worker.scheduler import Scheduler
+from treadle.worker.services import RETRY_PAUSE, Heartbeat, Pruner, Service, Watchdog, guarded
+from treadle.worker.threads import LoopThread
+
+_LAST_WORD = 2.0
+"""Seconds that stopped jobs get to unwind before they are handed back regardless."""
+
+
+class Worker:
+    """Use `with`, which gives it an event loop of its own, or `async with`, to use the caller's."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        schedules: Mapping[str, Definition],
+        *,
+        concurrency: int = 32,
+        queues: Iterable[str] | str | None = None,
+        lease: Duration = 20,
+        grace: Duration = 30,
+        max_children: int | None = None,
+        only: str | None = None,
+        store: Store | None = None,
+    ) -> None:
+        """With `only`, it works on that job and its steps, and has no other duties.
+
+        `store` replaces the app's for this worker alone.
+        """
+        self.id = f"{storable(socket.gethostname())}-{os.getpid()}-{new_id()[-6:]}"
+        self._backend = backend
+        self._schedules = schedules
+        self._store = store or backend.store
+        self._private = store is not None
+        self._concurrency = checked_count(concurrency, "concurrency")
+        self._queues = None if queues is None else _queue_names(queues)
+        self._lease = micros(lease, "lease", positive=True)
+        self._grace = seconds(grace, "grace")
+        self._max_children = checked_count(
+            concurrency if max_children is None else max_children, "max_children"
+        )
+        self._only = only
+        self._paused = False
+        self._close_by: float | None = None
+        self._dispatcher: Dispatcher | None = None
+        self._parts = ExitStack()
+        self._closing = threading.Lock()
+        self._stepping = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        starting = asyncio.ensure_future(asyncio.to_thread(self._start, asyncio.get_running_loop()))
+        try:
+            await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            await asyncio.wait([starting])
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def start(self) -> Self:
+        """Start it in the background, on a loop of its own. Pair it with `close`."""
+        self._start(None)
+        return self
+
+    def pause(self) -> None:
+        """Claim no more jobs. Those that run go on."""
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        self._set_paused(False)
+
+    def wait_idle(self, timeout: Duration | None = None) -> None:
+        """Wait until no job that this worker could take is running, due or waiting to retry."""
+        self._idle(timeout).block("wait_idle")
+        bus.flush()
+
+    async def await_idle(self, timeout: Duration | None = None) -> None:
+        await self._idle(timeout).suspend()
+        await asyncio.to_thread(bus.flush)
+
+    def shut_down(self, *, now: bool = False) -> None:
+        """Begin to close, without waiting. With `now`, or a second time, skip the grace period.
+
+        Safe in a signal handler.
+        """
+        hurried = now or self._close_by is not None
+        self._close_by = time.monotonic() + (0 if hurried else self._grace)
+        if self._dispatcher:
+            self._dispatcher.wake()
+
+    def close(self) -> None:
+        """Stop claiming, give running jobs the grace period, and hand back the rest."""
+        if self._dispatcher and bus.running_loop() is self._loop:
+            refuse_on_worker_loop("close()", "use `await worker.aclose()`")
+        if self._close_by is None:
+            self.shut_down()
+        with self._closing:
+            self._parts.close()
+
+    async def aclose(self) -> None:
+        closing = asyncio.ensure_future(asyncio.to_thread(self.close))
+        try:
+            await asyncio.shield(closing)
+        except asyncio.CancelledError:  # A second Ctrl-C.
+            self.shut_down()
+            await closing
+            raise
+
+    # Starting
+
+    def _start(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        if self._dispatcher or self._close_by is not None:
+            raise UsageError("a worker runs once; make another with app.worker()")
+        with self._closing, ExitStack() as parts:
+            self._assemble(parts, loop)
+            self._parts = parts.pop_all()
+
+    def _assemble(self, parts: ExitStack, loop: asyncio.AbstractEventLoop | None) -> None:
+        """What is entered here is left in the reverse order by `close`."""
+        backend, store = self._backend, self._store
+        self._started_at = store.now()
+        parts.callback(bus.flush)
+        if loop is None:
+            own = LoopThread()
+            parts.callback(own.close)
+            loop = own.loop
+        self._loop = loop
+        WORKER_LOOPS.append(loop)
+        parts.callback(WORKER_LOOPS.remove, loop)
+        self._open_resources(parts)
+
+        children = Children(backend, self._max_children)
+        scope = self._scope = Scope(frozenset(backend.specs), self._queues, self._only)
+        dispatcher = Dispatcher(self.id, backend, store, scope, self._concurrency, loop, children)
+        self._dispatcher = dispatcher
+        parts.callback(dispatcher.executors.close)
+        if not self._only:
+            children.check(backend.jobs.values())
+
+        heartbeat = Heartbeat(store, self.id, self._lease, self._info, dispatcher.herald.tell)
+        services: list[tuple[Service, float]] = [(heartbeat, heartbeat.step())]
+        parts.callback(self._retire)
+        services.append((Watchdog(loop, dispatcher), 0))
+        if not self._only:
+            self._scheduler = Scheduler(store, self.id, self._schedules)
+            self._scheduler.declare()
+            services.append((Pruner(store, backend.retention, children), 0))
+            logger.info("worker %s started on %s", self.id, store.location)
+        for service, pause in services:
+            service.start(pause)
+            parts.callback(service.stop)
+        parts.callback(store.listen(dispatcher.wake))
+        claim_loop = threading.Thread(
+            target=self._run, args=[dispatcher], name="treadle-dispatcher", daemon=True
+        )
+        claim_loop.start()
+        parts.callback(self._await_end, claim_loop)
+        if not self._only:
+            self._scheduler.start()
+            parts.callback(self._scheduler.stop)
+
+    def _open_resources(self, parts: ExitStack) -> None:
+        backend = self._backend
+        # `job.run()` inside a worker uses the resources that are open.
+        if backend.lifespans and not (self._private and backend.open_workers):
+            resources = open_lifespans(backend.lifespans, self._loop)
+            resources.entered.result()
+            parts.callback(lambda: resources.leave().result(self._grace + _LAST_WORD))
+        backend.open_workers += 1
+        parts.callback(lambda: setattr(backend, "open_workers", backend.open_workers - 1))
+
+    def _info(self) -> Document:
+        dispatcher = self._running()
+        return as_json(
+            {
+                "host": storable(socket.gethostname()),
+                "pid": os.getpid(),
+                "jobs": [] if self._only else sorted(self._backend.jobs),
+                "queues": None if self._queues is None else sorted(self._queues),
+                "concurrency": self._concurrency,
+                "busy": len(dispatcher.held),
+                "paused": self._paused or self._close_by is not None,
+                "started_at": self._started_at,
+                "claim_age": round(time.monotonic() - dispatcher.last_exchange, 3),
+            }
+        )
+
+    # Running
+
+    def _run(self, dispatcher: Dispatcher) -> None:
+        self._outage = False
+        self._serve(dispatcher, lambda: self._close_by is not None)
+        self._serve(
+            dispatcher, lambda: dispatcher.idle or time.monotonic() >= (self._close_by or 0)
+        )
+        for attempt in list(dispatcher.held.values()):
+            attempt.stop()
+        last_word = time.monotonic() + _LAST_WORD
+        self._serve(dispatcher, lambda: not dispatcher.held or time.monotonic() >= last_word)
+
+    def _serve(self, dispatcher: Dispatcher, finished: Callable[[], bool]) -> None:
+        while not finished():
+            pause = guarded(lambda: self._step(dispatcher), "claim loop")
+            if pause is None:
+                time.sleep(RETRY_PAUSE)
+            elif not finished():
+                dispatcher.wait(pause)
+
+    def _step(self, dispatcher: Dispatcher) -> float:
+        try:
+            with self._stepping:
+                dispatcher.claiming = not self._paused and self._close_by is None
+                pause = dispatcher.step()
+        except StoreUnavailable as error:
+            if not self._outage:
+                logger.warning("worker %s waits for its store: %s", self.id, error)
+            self._outage = True
+            raise
+        if self._outage:
+            logger.warning("worker %s has reached its store again", self.id)
+            self._outage = False
+        return pause
+
+    def _set_paused(self, paused: bool) -> None:
+        self._paused = paused
+        with self._stepping:  # So that no claim is made after `pause` has returned.
+            if self._dispatcher:
+                self._dispatcher.wake()
+
+    def _running(self) -> Dispatcher:
+        if not self._dispatcher:
+            raise UsageError("the worker has not started; use `with app.worker() as worker:`")
+        return self._dispatcher
+
+    def _idle(self, timeout: Duration | None) -> Wait[bool]:
+        dispatcher, scope, store = self._running(), self._scope, self._store
+
+        def matters(count: Count) -> bool:
+            served = scope.queues is None or count.queue in scope.queues
+            if not served or count.name not in scope.names:
+                return False
+            return not any(queue.paused and queue.name == count.queue for queue in store.queues())
+
+        return idle_wait(store, matters, timeout, lambda: dispatcher.idle)
+
+    # Stopping
+
+    def _await_end(self, claim_loop: threading.Thread) -> None:
+        try:
+            claim_loop.join()
+        except KeyboardInterrupt:
+            self.shut_down()
+            claim_loop.join()
+            raise
+
+    def _retire(self) -> None:
+        try:
+            bus.announce(self._store.retire(self.id, crashed=False))
+        except StoreUnavailable as error:
+            logger.warning("worker %s leaves its jobs to be rescued: %s", self.id, error)
+        if not self._only:
+            logger.info("worker %s stopped", self.id)
+
+
+def _queue_names(queues: Iterable[str] | str) -> frozenset[str]:
+    names = [queues] if isinstance(queues, str) else list(queues)
+    if not names:
+        raise UsageError("queues=[] would serve nothing; name a queue, or leave it out for all")
+    return frozenset(checked_name(name, "queue") for name in names)

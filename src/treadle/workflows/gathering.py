@@ -1,0 +1,76 @@
+"""Making a run's result, or its error, once its steps have ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import from_json
+
+from treadle.jobs.codec import MAX_WRITE, check_size
+from treadle.jobs.options import load_stored
+from treadle.jobs.spec import Spec
+from treadle.jobs.values import Unfit
+from treadle.model.errors import ErrorInfo, InvalidResult, JobTimeout
+from treadle.model.failures import describe, error_of
+from treadle.model.records import Claim, Ending, Outcome, Verdict
+from treadle.model.states import Kind, Reason, State, passes
+from treadle.stores import Store
+from treadle.workflows.inputs import Results, endings
+from treadle.workflows.wiring import GAP, resolve
+
+
+def gather(
+    claim: Claim, spec: Spec, specs: Mapping[str, Spec], store: Store
+) -> Outcome | ErrorInfo:
+    """An error is one that the run's `retry` may answer."""
+    if claim.timed_out:
+        timeout = spec.timeout_for(load_stored(claim.options))
+        return describe(JobTimeout(f"the run passed its timeout of {timeout or 0:g} s"), "")
+    plan = from_json(claim.plan or "")
+    size = plan["size"] if claim.kind == Kind.EACH else len(plan["steps"])
+    steps = list(endings(store, plan["brood"], range(size)))
+    if failed := [step for step in steps if not passes(step.state, step.optional)]:
+        return _innermost(failed)
+
+    enders = [
+        at for at, step in enumerate(steps) if step.ends_run and step.state == State.SUCCEEDED
+    ]
+    if not enders and any(step.reason == Reason.RUN_ENDED for step in steps):
+        return Outcome(claim.id, claim.token, Verdict.SKIPPED)
+    try:
+        if claim.kind == Kind.EACH:
+            result = _joined(steps)
+        else:
+            first = min(enders, key=lambda at: steps[at].finished_at or 0, default=None)
+            wire = plan["result"] if first is None else ["step", first, []]
+            result = _returned(spec, wire, Results(enumerate(steps), specs))
+    except Unfit as unfit:
+        raise InvalidResult(f"{spec.name}: {unfit.within('result')}") from None
+    return Outcome(claim.id, claim.token, Verdict.SUCCEEDED, result)
+
+
+def _innermost(failed: Sequence[Ending]) -> ErrorInfo:
+    step = min(failed, key=lambda step: step.reason == Reason.UPSTREAM_FAILED)
+    error = error_of(step.state, step.reason, step.error) or ErrorInfo("JobFailed", step.state)
+    if not error.path:
+        return replace(error, path=step.step)
+    # An item's name already begins with that of its `each`.
+    return error if step.kind == Kind.EACH else replace(error, path=f"{step.step}/{error.path}")
+
+
+def _joined(items: Sequence[Ending]) -> str:
+    results = [item.result if item.state == State.SUCCEEDED else None for item in items]
+    document = f"[{','.join(result or 'null' for result in results)}]"
+    check_size(len(document), MAX_WRITE)
+    return document
+
+
+def _returned(spec: Spec, wire: list[Any], results: Results) -> str:
+    codec = spec.signature.result
+    value = resolve(wire, codec.annotation, results)
+    if value is GAP and not codec.allows_none:
+        raise Unfit(
+            "it comes from a step that was skipped or failed as optional; "
+            "allow None in the return type, or return a step that always runs"
+        )
+    return codec.dump(None if value is GAP else value, MAX_WRITE)[0]

@@ -1,0 +1,87 @@
+"""A run's shape, and drawings of it. Names are escaped for each format, so they stay text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from treadle.model.states import Kind
+from treadle.model.text import clipped, printable
+from treadle.workflows.layout import Layout, Step
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    job: str
+    kind: Kind
+    notes: Sequence[str]
+    """Its conditions, and whether it is optional or ends the run."""
+
+    @property
+    def lines(self) -> list[str]:
+        title = f"each {self.name}" if self.kind is Kind.EACH else self.name
+        return [printable(clipped(line, 200)) for line in (title, *self.notes)]
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """Between the nodes at two positions."""
+
+    source: int
+    target: int
+    kind: Literal["data", "needs", "after"]
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """An `each` is one node, and so is a nested workflow."""
+
+    name: str
+    nodes: Sequence[Node]
+    edges: Sequence[Edge]
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        edges = []
+        for target, step in enumerate(layout.steps):
+            kinds: dict[int, Literal["data", "needs", "after"]] = {}
+            kinds |= dict.fromkeys(step.after, "after")
+            kinds |= dict.fromkeys(step.needs, "needs")
+            kinds |= dict.fromkeys(step.reads, "data")
+            edges += [Edge(source, target, kinds[source]) for source in sorted(kinds)]
+        return cls(layout.workflow.name, [_node(step) for step in layout.steps], edges)
+
+    def to_mermaid(self) -> str:
+        brackets = {Kind.JOB: "[%s]", Kind.EACH: "[[%s]]", Kind.WORKFLOW: "([%s])"}
+        arrows = {"data": "-->", "needs": "-- needs -->", "after": "-. after .->"}
+        lines = ["flowchart TD"]
+        for position, node in enumerate(self.nodes):
+            label = "<br>".join(map(_mermaid_text, node.lines))
+            lines.append(f"n{position}" + brackets[node.kind] % f'"{label}"')
+        lines += [f"n{edge.source} {arrows[edge.kind]} n{edge.target}" for edge in self.edges]
+        return "\n    ".join(lines) + "\n"
+
+    def to_dot(self) -> str:
+        shapes = {Kind.JOB: "box", Kind.EACH: "box3d", Kind.WORKFLOW: "folder"}
+        styles = {"data": "", "needs": ' [label="needs"]', "after": ' [label="after" style=dashed]'}
+        lines = [f'digraph "{_dot_text(printable(self.name))}" {{']
+        for position, node in enumerate(self.nodes):
+            label = "\\n".join(map(_dot_text, node.lines))
+            lines.append(f'n{position} [label="{label}" shape={shapes[node.kind]}];')
+        lines += [f"n{edge.source} -> n{edge.target}{styles[edge.kind]};" for edge in self.edges]
+        return "\n    ".join(lines) + "\n}\n"
+
+
+def _node(step: Step) -> Node:
+    notes = (step.condition_text, "optional" * step.optional, "ends the run" * step.ends_run)
+    kind = Kind.EACH if step.items else step.spec.kind
+    return Node(step.name, step.spec.name, kind, [note for note in notes if note])
+
+
+def _mermaid_text(text: str) -> str:
+    return re.sub(r"[^\w .,=!'()\[\]-]", lambda match: f"#{ord(match[0])};", text)
+
+
+def _dot_text(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

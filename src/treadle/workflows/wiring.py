@@ -1,0 +1,190 @@
+"""Values with placeholders in them, as JSON at layout and as real values later.
+
+A wire is a list that starts with its sort:
+
+    ["value", document]                  a constant
+    ["step", position, path]             a step's result, or a part of it
+    ["compare", symbol, wire, constant]
+    ["list", wires]  ["tuple", wires]  ["dict", [[key, wire], ...]]
+    ["build", class name, {field: wire}]
+
+Both directions walk the annotation of the place that the value is for, which tells how each
+constant is encoded and which class to build.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from treadle.jobs.codec import MAX_WRITE, codec_for
+from treadle.jobs.values import MAX_DEPTH, Unfit, parts
+from treadle.model.errors import UsageError
+from treadle.workflows import shapes
+from treadle.workflows.placeholders import COMPARISONS, Built, Placeholder, Source, meaning_of
+
+Wire: TypeAlias = list[Any]
+
+GAP: Any = object()
+"""What a skipped step, or a failed optional one, gives. It becomes `None` where allowed."""
+
+
+class Encoder:
+    """Makes the wires of one step, and collects the steps that they read."""
+
+    def __init__(self, layout: object) -> None:
+        self._layout = layout
+        self.reads: dict[int, None] = {}
+
+    def wire(self, value: Any, annotation: Any) -> Wire:
+        """Raises `Unfit`."""
+        if isinstance(value, Placeholder):
+            return self._placeholder(meaning_of(value), annotation)
+        if not has_placeholder(value):
+            return ["value", codec_for(annotation).dump(value)[0]]
+        if not isinstance(value, list | tuple | dict):
+            kind = type(value).__name__
+            raise Unfit(f"this {kind} holds a placeholder; write build({kind}, field=...) instead")
+        sort = next(kind for kind in (list, tuple, dict) if isinstance(value, kind))
+        _check_fit(f"a {sort.__name__}", sort, annotation)
+        inside = parts(value) or {}
+        wires = [self.part(part, key, shapes.item(annotation, key)) for key, part in inside.items()]
+        if sort is not dict:
+            return [sort.__name__, wires]
+        keys = codec_for(shapes.key_type(annotation))
+        return [
+            "dict",
+            [[keys.dump(key)[0], wire] for key, wire in zip(inside, wires, strict=True)],
+        ]
+
+    def position(self, source: Source) -> int:
+        if source.layout is not self._layout:
+            raise UsageError(
+                f"`{source.label}` is a placeholder from another run; "
+                "pass its value in as an argument of this workflow"
+            )
+        return source.position
+
+    def part(self, value: Any, key: object, annotation: Any) -> Wire:
+        try:
+            return self.wire(value, annotation)
+        except Unfit as unfit:
+            raise unfit.within(key) from None
+
+    def _placeholder(self, meaning: Source | Built, annotation: Any) -> Wire:
+        if isinstance(meaning, Built):
+            name = meaning.model.__name__
+            if _model_named(name, annotation) is not meaning.model:
+                raise Unfit(f"it is a {name}, where {shapes.spelled(annotation)} is wanted")
+            types = shapes.fields(meaning.model)
+            return [
+                "build",
+                name,
+                {k: self.part(v, k, types[k]) for k, v in meaning.fields.items()},
+            ]
+        self.reads[self.position(meaning)] = None
+        _check_fit(f"`{meaning.label}`", meaning.annotation, annotation)
+        wire: Wire = ["step", meaning.position, meaning.path]
+        if meaning.comparison:
+            symbol, constant = meaning.comparison
+            return ["compare", symbol, wire, _constant(constant)]
+        return wire
+
+
+def has_placeholder(value: Any, depth: int = 0) -> bool:
+    if isinstance(value, str | int | float | None):
+        return False
+    if isinstance(value, Placeholder):
+        return True
+    if depth > MAX_DEPTH:
+        raise Unfit(f"it contains itself, or is nested past the limit of {MAX_DEPTH} levels")
+    inside = value if isinstance(value, list | tuple) else (parts(value) or {}).values()
+    return any(has_placeholder(part, depth + 1) for part in inside)
+
+
+def _check_fit(label: str, source: Any, target: Any) -> None:
+    if not shapes.fits(source, target):
+        raise Unfit(
+            f"{label} is {shapes.spelled(source)}, where {shapes.spelled(target)} is wanted; "
+            "pass a field of it, or change the annotation"
+        )
+
+
+def _model_named(name: str, annotation: Any) -> type | None:
+    classes = map(shapes.class_of, shapes.members(annotation))
+    return next((kind for kind in classes if kind and kind.__name__ == name), None)
+
+
+def _constant(value: object) -> list[Any]:
+    """The other side of a comparison. What is not plain JSON is later read as the type of the
+    value that it is compared with."""
+    if isinstance(value, Decimal):
+        return ["decimal", str(value)]
+    if type(value) in (str, int, float, bool, type(None)):
+        return ["plain", value]
+    try:
+        return ["typed", to_jsonable_python(value)]
+    except ValueError:
+        raise Unfit(f"{value!r} cannot be stored for a comparison; decide in a step") from None
+
+
+def resolve(wire: Wire, annotation: Any, result: Callable[[int], Any]) -> Any:
+    """The value of a wire, or `GAP`. `result` gives a step's result, or `GAP`. Raises `Unfit`."""
+
+    def part(key: object, inner: Wire, its_annotation: Any) -> Any:
+        try:
+            value = resolve(inner, its_annotation, result)
+        except Unfit as unfit:
+            raise unfit.within(key) from None
+        return None if value is GAP else value
+
+    match wire:
+        case ["value", document]:
+            return codec_for(annotation).load(document)
+        case ["step", position, path]:
+            return _follow(result(position), path)
+        case ["compare", symbol, inner, constant]:
+            value = resolve(inner, Any, result)
+            return GAP if value is GAP else _compare(value, symbol, *constant)
+        case ["list" | "tuple" as sort, wires]:
+            items = [part(at, inner, shapes.item(annotation, at)) for at, inner in enumerate(wires)]
+            return items if sort == "list" else tuple(items)
+        case ["dict", pairs]:
+            keys = codec_for(shapes.key_type(annotation))
+            loaded = {keys.load(key): inner for key, inner in pairs}
+            return {k: part(k, inner, shapes.item(annotation, k)) for k, inner in loaded.items()}
+        case ["build", name, wires] if model := _model_named(name, annotation):
+            types = shapes.fields(model)
+            values = {k: part(k, inner, types.get(k, Any)) for k, inner in wires.items()}
+            return codec_for(model).dump(values, MAX_WRITE)[1]
+    raise Unfit(f"a {wire[1]} was laid out, but {shapes.spelled(annotation)} is wanted now")
+
+
+def _follow(value: Any, path: Sequence[Sequence[Any]]) -> Any:
+    for sort, key in path:
+        if value is GAP:
+            break
+        try:
+            if sort == "slice":
+                value = value[slice(*key)]
+            elif sort == "key" or isinstance(value, Mapping):
+                value = value[key]
+            else:
+                value = getattr(value, key)
+        except (LookupError, AttributeError, TypeError):
+            raise Unfit(f"the step's {type(value).__name__} has no {sort} {key!r}") from None
+    return value
+
+
+def _compare(value: Any, symbol: str, sort: str, constant: Any) -> bool:
+    if sort == "decimal":
+        constant = Decimal(constant)
+    elif sort == "typed" and value is not None:
+        with suppress(Unfit, UsageError):  # Of another type, so it is simply unequal.
+            constant = codec_for(type(value)).parse(constant)
+    try:
+        return bool(COMPARISONS[symbol](value, constant))
+    except TypeError as error:
+        raise Unfit(f"the condition cannot be decided: {error}") from None
