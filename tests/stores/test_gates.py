@@ -190,6 +190,16 @@ def test_room_that_the_first_in_line_cannot_use_goes_to_the_next(store, clock, g
     assert ids(Worker(store, "picky", names=["work"]).claim()) == ["next"]
 
 
+@pytest.mark.parametrize("gate", [slots("k"), throttle("k")])
+def test_a_gate_that_opened_while_nothing_waited_lets_the_next_job_in(store, worker, clock, gate):
+    store.enqueue(gated(["holder", "cancelled"], gate))
+    [holder] = worker.claim()
+    store.cancel("cancelled", "request")
+    clock.advance(SECOND)
+    worker.report(holder)
+    worker.start(job("later", gates=[gate]))
+
+
 def test_slots_freed_together_are_all_used_by_workers_that_take_one_each(store, worker):
     store.enqueue(tenants(10, slots("all", 5)))
     worker.exchange(0, [outcome(claim) for claim in worker.claim()])

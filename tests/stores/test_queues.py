@@ -36,6 +36,12 @@ def test_a_limit_counts_claims_made_before_it_and_cancelled_ones(store, worker):
     assert ids(worker.exchange(5, [outcome(b)]).claims) == ["c"]
 
 
+def test_a_queues_concurrency_holds_across_names(store, worker):
+    store.limit_queue("q", 1)
+    store.enqueue([job("a", queue="q"), job("b"), job("c"), job("d", "other", "q")])
+    assert ids(worker.claim()) == ["a", "b", "c"]
+
+
 def test_a_full_queue_takes_no_slot_from_another(store, worker):
     store.limit_queue("q", 1)
     gates = [slots("k", 2)]

@@ -63,8 +63,8 @@ def _choose(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[
             room[job.queue] -= 1
             if lanes and not room[job.queue]:
                 lanes.skip_queue(job.queue)
-            while plain and room.get(plain.queue) == 0:
-                plain = next(ungated, None)
+        while room and plain and room.get(plain.queue) == 0:
+            plain = next(ungated, None)
     if lanes:
         lanes.save()
     return chosen, len(chosen) < free and (size >= CLAIM_BYTES or bool(lanes and lanes.unfinished))

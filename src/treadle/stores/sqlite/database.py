@@ -28,6 +28,7 @@ _OUTAGES = (
     apsw.PermissionsError,
     apsw.ProtocolError,
     apsw.ReadOnlyError,
+    OSError,
 )
 
 
@@ -127,7 +128,8 @@ class Database:
 
     def _version(self, session: Session) -> int:
         tables = {name for (name,) in session.connection.execute("SELECT name FROM sqlite_schema")}
-        if tables and session.connection.pragma("application_id") != APPLICATION_ID:
+        owner = session.connection.pragma("application_id")
+        if (tables or owner) and owner != APPLICATION_ID:
             raise self._foreign()
         return int(session.value("version")) if f"{self._namespace}.meta" in tables else 0
 

@@ -1,0 +1,257 @@
+"""Random histories, in which a store must agree with `reference.py` after every operation."""
+
+from collections import Counter
+from itertools import count
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.stores import kit
+from tests.stores.kit import Worker, outcome, slots, throttle
+from tests.stores.reference import Reference
+from treadle.model.ids import new_id
+from treadle.model.states import Kind, Phase
+from treadle.model.time import SECOND
+from treadle.stores import open_store
+
+ONE, TWO, ALL = slots("one"), slots("two", 2), slots("all", 2)
+SLOW, BURSTY = throttle("slow", 1, 3 * SECOND), throttle("bursty", 2, 2 * SECOND)
+GATES = [(), (), (), (ONE,), (TWO,), (ONE, ALL), (TWO, ALL), (SLOW,), (ONE, BURSTY), (TWO, BURSTY)]
+KEYS = [
+    kit.idempotent("i", 4 * SECOND),
+    kit.leading("l", 2 * SECOND),
+    kit.trailing("t", 3 * SECOND),
+]
+VERDICTS = {
+    "prepare": ["prepared"] * 4 + ["skipped", "failed", "released", "crashed"],
+    "run": ["succeeded"] * 5 + ["failed", "failed", "retry", "snoozed", "released", "crashed"],
+    "lay out": ["expanded"] * 8 + ["failed", "retry", "crashed"],
+    "resume": ["resumed"] * 4 + ["released", "crashed"],
+    "gather": ["succeeded", "failed", "failed", "retry", "released", "crashed"],
+}
+EVENTS = [
+    *["enqueue", "wait", "cancel_or_redrive"] * 2,
+    *["work_on_one_run", "lose_some_replies", "crash", "change_a_queue", "clean_up"],
+]
+
+# Hypothesis picks the operations and a seed for each. Drawing every field through it too would
+# take most of the time, and make smaller histories.
+dice = st.randoms(use_true_random=True)
+
+
+def any_limit(random):
+    """Ragged, so that no two deadlines pass at one instant."""
+    return random.randrange(2 * SECOND, 5 * SECOND)
+
+
+def any_fields(random):
+    return {
+        "name": random.choice(["work", "work", "other"]),
+        "queue": random.choice(["default", "default", "q"]),
+        "priority": random.choice([0, 0, 0, 1, -1]),
+        "payload": str(random.randrange(1000)),
+        "kind": random.choice([Kind.JOB, Kind.JOB, Kind.WORKFLOW]),
+        "delay": random.choice([0, 0, 0, 2 * SECOND]),
+        "expires_in": random.choice([None, None, None, any_limit(random)]),
+        "gates": random.choice(GATES),
+    }
+
+
+def any_step(random, position):
+    return kit.step(
+        *random.sample(range(position), random.randint(0, min(position, 2))),
+        phase=random.choice([Phase.RUN, Phase.RUN, Phase.PREPARE]),
+        optional=random.random() < 0.2,
+        ends_run=random.random() < 0.15,
+        **any_fields(random),
+    )
+
+
+class Histories(RuleBasedStateMachine):
+    def __init__(self, url):
+        super().__init__()
+        self.clock = kit.Clock()
+        self.store = open_store(url, f"t{new_id()}", clock=self.clock)
+        self.model = Reference(self.clock)
+        self.workers = [
+            Worker(self.store, "any"),
+            Worker(self.store, "picky", ["work"], ["default"]),
+        ]
+        self.held = {}
+        self.numbers = count()
+
+    def teardown(self):
+        self.store.close()
+
+    def any_job(self, random, wanted=lambda job: True):
+        jobs = list(self.model.jobs.values())
+        return random.choice([job for job in jobs if wanted(job)] or jobs)
+
+    def any_outcome(self, random, claim):
+        lays_out = claim.kind == Kind.WORKFLOW and claim.phase == "run"
+        verdict = random.choice(VERDICTS["lay out" if lays_out else claim.phase])
+        fields = {"delay": random.choice([0, SECOND])}
+        if verdict == "prepared":
+            fields |= {"payload": claim.payload, "gates": random.choice(GATES)}
+        if verdict in ("expanded", "resumed"):
+            fields["timeout"] = random.choice([None, None, any_limit(random)])
+        if verdict == "expanded":
+            steps = [any_step(random, position) for position in range(random.randint(0, 4))]
+            fields["expansion"] = kit.expansion(f"b{next(self.numbers)}", steps)
+        return outcome(claim, verdict, **fields)
+
+    def claims_of(self, worker):
+        return [claim for claim in self.held.values() if self.holder(claim) == worker.id]
+
+    def holder(self, claim):
+        return self.model.jobs[claim.id].worker
+
+    def settle(self, outcomes):
+        self.model.settle(outcomes)
+        for report in outcomes:
+            del self.held[report.id]
+
+    def exchange(self, worker, free=0, outcomes=(), held=None):
+        """The outcomes must have been settled in the model."""
+        answer = worker.exchange(free, outcomes, held=held)
+        self.model.tick()
+        for claim in answer.claims:
+            assert claim.id in self.model.may_go_next(worker.scope)
+            job = self.model.jobs[claim.id]
+            self.model.claim(job, worker.id)
+            self.held[claim.id] = claim
+            assert (claim.phase, claim.attempt) == (job.phase, job.attempts)
+            assert (claim.closing, claim.timed_out) == (job.closing, job.timed_out)
+        if len(answer.claims) < free:
+            assert not self.model.claimable(worker.scope)
+            self.check_wake_up(worker, answer.wake_in)
+        return answer
+
+    def check_wake_up(self, worker, wake_in):
+        """A worker that sleeps for `wake_in` misses nothing that only time holds up."""
+        waits = [
+            max(self.model.wait_at(gate) for gate in job.gates if gate.interval)
+            for job in self.model.in_reach(worker.scope)
+            if all(gate.interval or self.model.is_open(gate) for gate in job.gates)
+        ]
+        if timer := self.model.next_timer():
+            waits.append(timer - self.clock.now)
+        if waits:
+            assert wake_in is not None
+            assert wake_in <= min(waits)
+
+    @initialize(random=dice)
+    def begin(self, random):
+        self.enqueue(random)
+
+    # One rule, since Hypothesis leaves some rules out of each history, and runs need work done.
+    @rule(event=st.sampled_from(EVENTS), random=dice)
+    def work_and_then(self, event, random):
+        self.work(random)
+        self.agrees()
+        getattr(self, event)(random)
+
+    def enqueue(self, random):
+        batch = [
+            kit.job(
+                f"j{next(self.numbers)}",
+                unique=random.choice([None] * 6 + KEYS),
+                **any_fields(random),
+            )
+            for _ in range(random.randint(1, 6))
+        ]
+        assert self.store.enqueue(batch) == [self.model.enqueue(new) for new in batch]
+
+    def work(self, random):
+        for _ in range(random.randint(0, 4)):
+            worker = random.choice([self.workers[0], *self.workers])
+            claims = [claim for claim in self.claims_of(worker) if random.random() < 0.6]
+            outcomes = [self.any_outcome(random, claim) for claim in claims]
+            self.settle(outcomes)
+            self.exchange(worker, random.choice([0, 1, 2, 20, 20]), outcomes)
+
+    def work_on_one_run(self, random):
+        root = self.any_job(random, lambda job: job.children and not job.parent)
+        if not root.parent:
+            self.exchange(Worker(self.store, "any", root=root.new.id), random.choice([1, 20]))
+
+    def lose_some_replies(self, random):
+        worker = random.choice(self.workers)
+        claims = self.claims_of(worker)
+        kept = [claim for claim in claims if random.random() < 0.5]
+        self.settle([outcome(claim, "released") for claim in claims if claim not in kept])
+        revoked = [claim[:2] for claim in kept if self.model.jobs[claim.id].state != "running"]
+        answer = self.exchange(worker, held=[claim[:2] for claim in kept])
+        assert sorted(answer.revoked) == sorted(revoked)
+
+    def crash(self, random):
+        worker = random.choice(self.workers)
+        stale = self.claims_of(worker)
+        self.store.retire(worker.id, crashed=True)
+        self.settle([outcome(claim, "crashed") for claim in stale])
+        Worker(self.store, worker.id)
+        self.exchange(worker, 2)
+        self.exchange(worker, 0, [outcome(claim) for claim in stale])
+
+    def wait(self, random):
+        """From timer to timer, as the order of those that pass in one tick is left open."""
+        until = self.clock.now + random.randint(1, 3) * SECOND
+        while self.clock.now < until:
+            self.clock.now = min(until, max(self.clock.now, self.model.next_timer() or until))
+            self.exchange(self.workers[0])
+
+    def cancel_or_redrive(self, random):
+        restart = random.random() < 0.3
+        runs_only = random.random() < 0.5
+        job = self.any_job(random, lambda job: job.children or not runs_only)
+        if not job.finished or random.random() < 0.1:
+            assert self.store.cancel(job.new.id, new_id()).answer == self.model.cancel(job)
+            self.exchange(self.workers[0])
+        if random.random() < 0.7:
+            answer = self.store.redrive(job.new.id, new_id(), restart=restart).answer
+            assert answer == self.model.redrive(job, restart)
+
+    def change_a_queue(self, random):
+        self.model.paused["q"] = random.random() < 0.3
+        self.store.pause_queue("q", self.model.paused["q"])
+        queue = random.choice(["default", "q"])
+        self.model.limits[queue] = random.choice([None, None, 2])
+        self.store.limit_queue(queue, self.model.limits[queue])
+
+    def clean_up(self, random):
+        job = self.any_job(random, lambda job: job.finished)
+        if job.arrival > 1:  # So that there is always a job to pick.
+            assert self.store.delete([job.new.id]) == self.model.delete(job)
+        kit.trim_all(self.store)
+
+    @invariant()
+    def agrees(self):
+        jobs = self.model.jobs
+        stored = {
+            r.id: (r.state, r.phase, r.attempts, r.crashes, r.claimed, r.pending, r.payload)
+            for r in self.store.get(list(jobs))
+        }
+        assert stored == {
+            id: (j.state, j.phase, j.attempts, j.crashes, bool(j.worker), j.pending, j.new.payload)
+            for id, j in jobs.items()
+        }
+        assert kit.counts(self.store) == Counter(
+            (job.new.queue, job.new.name, job.state) for job in jobs.values()
+        )
+        keys = [gate.key for gate in (ONE, TWO, ALL)]
+        assert {gate.key: sorted(gate.holders) for gate in self.store.gates(keys, 9)} == {
+            key: sorted(holders) for key in keys if (holders := self.model.holders(key))
+        }
+
+
+def test_a_store_agrees_with_the_reference(url):
+    run_state_machine_as_test(
+        lambda: Histories(url), settings=settings(max_examples=40, stateful_step_count=50)
+    )

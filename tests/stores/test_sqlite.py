@@ -1,0 +1,216 @@
+"""What is particular to SQLite: its file, and how much work its statements do."""
+
+import multiprocessing
+import os
+import signal
+from contextlib import closing
+
+import apsw
+import pytest
+
+from tests.stores.kit import Worker, counts, ids, job, outcome, slots, states, step, trim_all
+from treadle.model.errors import StoreUnavailable, UsageError
+from treadle.model.records import Query
+from treadle.model.time import DAY, SECOND
+from treadle.stores import open_store
+from treadle.stores.sqlite import database
+
+pytestmark = pytest.mark.stores("sqlite")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "treadle.db"
+
+
+def rows_in(store, namespace, table):
+    return store.native.execute(f'SELECT count(*) FROM "{namespace}.{table}"').get
+
+
+def test_opening_does_no_io_and_a_guest_creates_no_file(store, connect, path):
+    assert store.location == str(path)
+    with pytest.raises(StoreUnavailable):
+        connect(create=False).counts()
+    assert list(path.parent.iterdir()) == []
+
+
+def test_commits_are_durable(store):
+    assert (store.native.pragma("journal_mode"), store.native.pragma("synchronous")) == ("wal", 2)
+
+
+@pytest.mark.parametrize("content", ["text", "tables", "another application"])
+def test_a_file_that_is_not_treadles_is_refused_untouched(store, path, content):
+    if content == "text":
+        path.write_text("a shopping list\n" * 100)
+    else:
+        with closing(apsw.Connection(str(path))) as theirs:
+            theirs.execute(
+                "CREATE TABLE t (x)" if content == "tables" else "PRAGMA application_id=7"
+            )
+    before = path.read_bytes()
+    with pytest.raises(UsageError, match="not a Treadle database"):
+        store.enqueue([job("a")])
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_a_newer_schema_is_refused(store, connect, namespace):
+    store.native.execute(f'UPDATE "{namespace}.meta" SET version = 99')
+    with pytest.raises(UsageError, match=r"version 99.*upgrade Treadle"):
+        connect().counts()
+
+
+@pytest.mark.parametrize("create", [True, False])
+def test_a_path_that_cannot_be_looked_at_is_an_outage(tmp_path, create):
+    with pytest.raises(StoreUnavailable, match="cannot be used"):
+        open_store(f"sqlite:///{tmp_path}/{'x' * 300}", create=create).counts()
+
+
+def test_a_missing_folder_is_an_outage_until_it_is_made(tmp_path):
+    store = open_store(f"sqlite:///{tmp_path}/absent/jobs.db")
+    with pytest.raises(StoreUnavailable, match=r"absent/jobs\.db"):
+        store.enqueue([job("a")])
+    (tmp_path / "absent").mkdir()
+    with closing(store):
+        assert store.enqueue([job("a")]) == [("a", True)]
+
+
+@pytest.mark.parametrize(
+    ("pragma", "broken", "mended"), [("query_only", 1, 0), ("max_page_count", 1, 10**6)]
+)
+def test_a_read_only_or_full_database_takes_none_of_a_batch(store, pragma, broken, mended):
+    batch = [job("a"), job("b", payload='"' + "x" * 10**6 + '"')]
+    connection = store.native
+    connection.pragma(pragma, broken)
+    with pytest.raises(StoreUnavailable, match=r"treadle\.db"):
+        store.enqueue(batch)
+    assert store.get(["a"]) == store.counts() == []
+    connection.pragma(pragma, mended)
+    assert store.enqueue(batch) == [("a", True), ("b", True)]
+
+
+def test_a_writer_that_never_lets_go_is_an_outage_but_not_for_readers(store, connect, monkeypatch):
+    store.enqueue([job("a")])
+    connect().native.execute("BEGIN IMMEDIATE")
+    monkeypatch.setattr(database, "PATIENCE", 0.05)
+    with pytest.raises(StoreUnavailable, match="locked"):
+        store.enqueue([job("b")])
+    assert states(store, "a", "b") == "queued"
+
+
+def test_each_store_in_memory_is_its_own_and_survives_closing():
+    store = open_store("memory://")
+    Worker(store).lay_out(step(gates=[slots("k")]))
+    store.close()
+    assert Worker(store).work_off() == ["b.0", "r"]
+    assert (store.location, open_store("memory://").counts()) == ("memory://", [])
+
+
+def test_the_doorbell_of_a_killed_worker_is_taken_down(store, path):
+    def listen_and_die():
+        store.listen(lambda: None)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    child = multiprocessing.get_context("fork").Process(target=listen_and_die)
+    child.start()
+    child.join()
+    doorbells = path.with_name("treadle.db-wake")
+    assert len(list(doorbells.iterdir())) == 1
+    store.enqueue([job("a")])
+    assert list(doorbells.iterdir()) == []
+
+
+def test_a_batch_may_be_larger_than_any_value_that_sqlite_takes(store, worker):
+    document = '"' + "x" * 2**20 + '"'
+    store.enqueue([job(f"j{n}") for n in range(12)])
+    reports = [outcome(claim, result=document) for claim in worker.claim()]
+    store.native.limit(apsw.SQLITE_LIMIT_LENGTH, 10 * 2**20)
+    worker.exchange(0, reports)
+    store.enqueue([job(f"k{n}", payload=document) for n in range(12)])
+    assert set(counts(store).values()) == {12}
+
+
+def test_one_prune_takes_a_bounded_number_of_steps(store, worker):
+    for name in "xyz":
+        worker.expand(worker.start(job(name)), f"{name}b", *[step()] * 5000)
+        store.cancel(name, "request")
+    assert [store.prune(0, ["cancelled"], 100) for _ in range(3)] == [2, 1, 0]
+
+
+def test_nothing_is_left_of_jobs_that_are_gone(store, worker, clock, namespace):
+    holder = worker.start(job("holder", gates=[slots("all")]))
+    store.enqueue([job(f"j{n}", gates=[slots(f"k{n}"), slots("all")]) for n in range(5)])
+    worker.claim()
+    for n in range(5):
+        store.cancel(f"j{n}", "request")
+    worker.report(holder)
+    clock.advance(2 * DAY)
+    assert store.prune(0, ["cancelled", "succeeded"], 10) == 6
+    trim_all(store)
+    tables = ["jobs", "inputs", "lanes", "slots", "counts", "events", "activity"]
+    assert [table for table in tables if rows_in(store, namespace, table)] == []
+
+
+def instructions(store, action):
+    """How many thousand instructions SQLite runs. Unlike time, it is the same on every run."""
+    thousands = []
+    store.native.set_progress_handler(lambda: bool(thousands.append(1)), 1000)
+    action()
+    store.native.set_progress_handler(None)
+    return len(thousands)
+
+
+def crowd(kind, size):
+    names = (f"crowd{n}" for n in range(size))
+    fields = {
+        "queued": lambda name: {"priority": -1},
+        "unknown": lambda name: {"name": "unknown", "gates": [slots(name)]},
+        "scheduled": lambda name: {"delay": DAY},
+        "finished": lambda name: {},
+        "expired": lambda name: {"name": "other", "expires_in": SECOND},
+        "parked": lambda name: {"gates": [slots("shut")]},
+        "parked in many lanes": lambda name: {"gates": [slots(name), slots("shut")]},
+    }[kind]
+    return [job(name, **fields(name)) for name in names]
+
+
+@pytest.mark.parametrize("root", [None, "r"])
+@pytest.mark.parametrize(
+    "crowded_by",
+    ["queued", "unknown", "scheduled", "finished", "expired", "parked", "parked in many lanes"],
+)
+def test_an_exchange_does_no_more_work_in_a_crowded_store(clock, crowded_by, root):
+    def cost(size):
+        store = open_store("memory://", clock=clock)
+        worker = Worker(store)
+        worker.start(job("holder", gates=[slots("shut")]))
+        worker.lay_out(*[step(delay=1), step(delay=1, gates=[slots("k")])] * 9)
+        store.enqueue(crowd(crowded_by, size))
+        if crowded_by not in ("queued", "expired"):
+            worker.work_off(1000)
+        clock.advance(SECOND)
+        scope = worker.scope._replace(root=root)
+
+        def two_exchanges():
+            claims = store.exchange("w", scope, 4).claims
+            reports = [outcome(claim) for claim in claims]
+            assert len(claims) == len(store.exchange("w", scope, 4, reports, held=[]).claims) == 4
+
+        return instructions(store, two_exchanges)
+
+    small, large = (2500, 7500) if crowded_by == "expired" else (50, 3000)
+    assert cost(large) <= cost(small) + 2
+
+
+def test_reading_does_no_more_work_after_many_jobs_have_finished():
+    def cost(size):
+        store = open_store("memory://")
+        worker = Worker(store)
+        store.enqueue(crowd("finished", size))
+        worker.work_off(1000)
+        worker.lay_out(*[step()] * size)
+        worker.work_off(1000)
+        queries = [Query(limit=5), Query(limit=5, top_level=True), Query(["failed"], "work")]
+        assert ids(store.find(queries[1]).records)[0] == "r"
+        return instructions(store, lambda: (list(map(store.find, queries)), store.counts()))
+
+    assert cost(3000) <= cost(50) + 2
