@@ -23,7 +23,7 @@ from treadle.jobs.spec import Spec
 from treadle.model.errors import UsageError
 from treadle.model.states import Kind
 from treadle.model.time import Duration, micros
-from treadle.stores import Store, open_store
+from treadle.stores import Store
 from treadle.worker.worker import Worker
 from treadle.workflows.layout import refuse_during_layout
 
@@ -55,16 +55,15 @@ class App:
         *,
         retention: Duration | None = timedelta(days=7),
     ) -> None:
-        self._source = url if url is not None else os.environ.get("TREADLE_URL") or DEFAULT_URL
-        self._namespace = namespace or os.environ.get("TREADLE_NAMESPACE") or "treadle"
         self.backend = Backend(
-            open_store(self._source, self._namespace),
+            url if url is not None else os.environ.get("TREADLE_URL") or DEFAULT_URL,
+            namespace or os.environ.get("TREADLE_NAMESPACE") or "treadle",
             None if retention is None else micros(retention, "retention"),
         )
         self.declared: dict[str, Definition] = {}
         self.jobs = Jobs(self.backend)
         self.schedules = Schedules(self.backend, self.declared)
-        self._unsubscribes: set[Callable[[], None]] = set()
+        self.subscriptions: set[Subscription] = set()
 
     def __repr__(self) -> str:
         return f"<App on {self.store.location}>"
@@ -83,15 +82,12 @@ class App:
         self, url: object = None, namespace: str | None = None, *, create: bool = True
     ) -> None:
         """Use another URL or namespace from now on. Without `create`, the store must exist."""
-        source, namespace = self._source if url is None else url, namespace or self._namespace
-        old, self.backend.store = self.store, open_store(source, namespace, create=create)
-        self._source, self._namespace = source, namespace
-        old.close()
+        self.backend.connect(url, namespace, create=create)
 
     def close(self) -> None:
         """End the app's subscriptions, and close the connections that it opened."""
-        while self._unsubscribes:
-            self._unsubscribes.pop()()
+        while self.subscriptions:
+            self.subscriptions.pop().close()
         self.store.close()
 
     # Defining
@@ -236,10 +232,10 @@ class App:
         subscription = Subscription(self.store, callback, filters, after)
 
         def unsubscribe() -> None:
-            self._unsubscribes.discard(unsubscribe)
+            self.subscriptions.discard(subscription)
             subscription.close()
 
-        self._unsubscribes.add(unsubscribe)
+        self.subscriptions.add(subscription)
         return unsubscribe
 
 

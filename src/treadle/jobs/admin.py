@@ -59,8 +59,8 @@ class Jobs:
             raise UsageError(f"limit={limit} is over {MAX_PAGE:,}; follow the page's cursor")
         store = self._backend.store
         states = None if state is None else stored_states(parse_state(state))
-        name, queue = _filter(name, "name"), _filter(queue, "queue")
-        found = store.find(Query(states, name, queue, not steps, limit=limit, cursor=cursor))
+        query = job_query(states, name, queue)
+        found = store.find(query._replace(top_level=not steps, limit=limit, cursor=cursor))
         return Page([status_of(record, store, {}) for record in found.records], found.cursor)
 
     def cleanup(self, older_than: Duration, state: State | str | None = None) -> int:
@@ -145,7 +145,7 @@ def idle_wait(
         counts = [f"{count.jobs:,} {count.state} of {count.name}" for count in busy()]
         return ", ".join(counts[:5]) or "a job or a callback has not returned"
 
-    return Wait(lambda: (not busy() and settled()) or None, timeout, explain)
+    return Wait(lambda: (not busy() and settled()) or None, timeout, explain, store)
 
 
 def queue_names(backend: Backend) -> list[str]:
@@ -174,6 +174,10 @@ def cleanable_states(state: str | None) -> Sequence[State]:
     if not parse_state(state).finished:
         raise UsageError(f"state={state!r} is unfinished; cancel such jobs before cleaning up")
     return [parse_state(state)]
+
+
+def job_query(states: Sequence[str] | None, name: str | None, queue: str | None) -> Query:
+    return Query(states, _filter(name, "name"), _filter(queue, "queue"))
 
 
 def _filter(value: str | None, what: str) -> str | None:

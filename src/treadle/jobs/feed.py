@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Self
 
 from treadle.events.bus import Subscriber
@@ -103,21 +104,38 @@ class Subscription:
         self._from_now = partial(Feed, store, filters, None)
         self._feed = Feed(store, filters, after)
         self._closed = False
+        self._flushes: SimpleQueue[threading.Event] = SimpleQueue()
         self._thread = threading.Thread(target=self._follow, name="treadle-feed", daemon=True)
         self._thread.start()
 
+    def flush(self) -> None:
+        """Wait until the callback has had what has already happened."""
+        self._flushes.put(done := threading.Event())
+        while self._thread.is_alive() and self._subscriber.can_be_waited_for(self._thread):
+            if done.wait(_POLL):
+                return
+
     def close(self) -> None:
         self._closed = True
-        self._feed.close()
         if self._subscriber.can_be_waited_for(self._thread):
             self._thread.join(2)
 
     def _follow(self) -> None:
         while not self._closed:
-            try:
-                for event in self._feed:
-                    self._subscriber.deliver(event)
-            except CursorExpired:
-                logger.error("a subscriber fell an hour behind; it misses events up to now")
-                with suppress(StoreUnavailable):
-                    self._feed = self._from_now()
+            flush = None
+            with suppress(Empty):
+                flush = self._flushes.get(timeout=_POLL)
+            with suppress(StoreUnavailable):
+                self._catch_up()
+            if flush:
+                flush.set()
+
+    def _catch_up(self) -> None:
+        try:
+            while not self._closed and (events := self._feed.poll()):
+                for event in events:
+                    if not self._closed:
+                        self._subscriber.deliver(event)
+        except CursorExpired:
+            logger.error("a subscriber fell an hour behind; it misses events up to now")
+            self._feed = self._from_now()

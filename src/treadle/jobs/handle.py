@@ -123,7 +123,7 @@ class Handle(Generic[R_co]):
                 )
             return None
 
-        return Wait(look, timeout, self.why)
+        return Wait(look, timeout, self.why, self._store)
 
     def _value(self, ending: Ending) -> R_co:
         if error := error_of(ending.state, ending.reason, ending.error):

@@ -8,13 +8,17 @@ from typing import Generic, TypeVar
 from treadle.events.bus import running_loop
 from treadle.model.errors import ResultTimeout, StoreUnavailable, UsageError
 from treadle.model.time import Duration, seconds, spoken
+from treadle.stores import Store
 
 T = TypeVar("T")
 
 WORKER_LOOPS: list[asyncio.AbstractEventLoop] = []
 """The event loops on which workers of this process run their jobs."""
+UNATTENDED: set[Store] = set()
+"""The stores of test harnesses that are not running jobs. A wait on one would never end."""
 
 _SHORTEST, _LONGEST = 0.001, 0.1
+_UNATTENDED_PATIENCE = 0.5
 
 
 def refuse_on_worker_loop(call: str, instead: str) -> None:
@@ -29,8 +33,13 @@ class Wait(Generic[T]):
     """
 
     def __init__(
-        self, look: Callable[[], T | None], timeout: Duration | None, explain: Callable[[], str]
+        self,
+        look: Callable[[], T | None],
+        timeout: Duration | None,
+        explain: Callable[[], str],
+        store: Store | None = None,
     ) -> None:
+        self._store = store
         self._look = look
         self._explain = explain
         self._timeout = float("inf") if timeout is None else seconds(timeout, "timeout")
@@ -48,11 +57,16 @@ class Wait(Generic[T]):
         return found
 
     def _poll(self) -> T | None:
-        late = time.monotonic() - self._began >= self._timeout
+        waited = time.monotonic() - self._began
+        futile = self._store in UNATTENDED and waited >= min(self._timeout, _UNATTENDED_PATIENCE)
         try:
-            if (found := self._look()) is not None or not late:
+            if (found := self._look()) is not None or not (futile or waited >= self._timeout):
                 return found
             reason = self._explain()
+            if futile:
+                raise ResultTimeout(
+                    f"under a Harness nothing runs until run_until_idle() or advance(): {reason}"
+                )
         except StoreUnavailable as error:
             if time.monotonic() - self._began < self._timeout:
                 return None

@@ -1,0 +1,128 @@
+"""An app on a store in memory, where time moves and jobs run only when a test says so."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import datetime
+from typing import Any, Self
+
+from treadle.app.app import App
+from treadle.app.job import Job
+from treadle.events import bus
+from treadle.jobs.feed import Subscription
+from treadle.jobs.status import Status, status_of
+from treadle.jobs.waiting import UNATTENDED
+from treadle.model.errors import UsageError
+from treadle.model.records import Query
+from treadle.model.text import checked_count
+from treadle.model.time import Duration, instant, micros, moment, system_clock
+from treadle.stores import Store, open_store
+from treadle.testing.shift import Shift, VirtualClock, register_worker
+from treadle.worker.threads import LoopThread
+
+
+class Harness:
+    """Use it with `with` or `async with`. The clock stands at `start`, or at the real time."""
+
+    def __init__(self, app: App, *, start: datetime | None = None, concurrency: int = 32) -> None:
+        if not isinstance(app, App):
+            raise UsageError(f"Harness needs a treadle.App, not {app!r}")
+        self.app = app
+        self._clock = VirtualClock(system_clock() if start is None else instant(start, "start"))
+        self._concurrency = checked_count(concurrency, "concurrency")
+        self._store: Store | None = None
+        self._open = False
+        self._working = threading.Lock()
+
+    def __enter__(self) -> Self:
+        if self._store:
+            raise UsageError("a Harness is entered once; make another with Harness(app)")
+        self._replaced = self.app.store
+        self._earlier_subscriptions = set(self.app.subscriptions)
+        self._store = self.app.backend.store = open_store("memory://", clock=self._clock)
+        register_worker(self.app, self._concurrency)
+        UNATTENDED.add(self._store)
+        self._open = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open = False
+        UNATTENDED.discard(self._entered())
+        self.app.backend.store = self._replaced
+        self._flush()
+        for subscription in self._subscriptions():
+            self.app.subscriptions.discard(subscription)
+            subscription.close()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.__exit__)  # Async subscribers need the loop to catch up.
+
+    @property
+    def now(self) -> datetime:
+        return moment(self._clock.now)
+
+    def run_until_idle(self) -> None:
+        """Run all that is due now, and all that this makes due. The clock stands still."""
+        self.advance(0)
+
+    async def arun_until_idle(self) -> None:
+        await self.aadvance(0)
+
+    def advance(self, duration: Duration) -> None:
+        """Move the clock on, stopping to run whatever falls due on the way."""
+        length = micros(duration, "duration")
+        with closing(LoopThread()) as own, self._shift(own.loop) as shift:
+            shift.work(length)
+
+    async def aadvance(self, duration: Duration) -> None:
+        """As `advance`, with async jobs on the caller's event loop."""
+        length = micros(duration, "duration")
+        with self._shift(asyncio.get_running_loop()) as shift:
+            working = asyncio.ensure_future(asyncio.to_thread(shift.work, length))
+            try:
+                await asyncio.shield(working)
+            except asyncio.CancelledError:
+                shift.interrupt()
+                await asyncio.wait([working])
+                raise
+
+    def enqueued(self, job: Job[..., Any]) -> list[Status]:
+        """Each call of the job, oldest first and in any state, steps and ticks included."""
+        if not isinstance(job, Job) or job.backend is not self.app.backend:
+            raise UsageError(f"{job!r} is not a job of this app; give the decorated function")
+        store = self._entered()
+        everything = sum(count.jobs for count in store.counts()) + 1
+        found = store.find(Query(name=job.name, oldest_first=True, limit=everything))
+        return [status_of(record, store, job.backend.specs) for record in found.records]
+
+    def _entered(self) -> Store:
+        if not self._store:
+            raise UsageError("the Harness is not in use; write `with Harness(app) as harness:`")
+        return self._store
+
+    @contextmanager
+    def _shift(self, loop: asyncio.AbstractEventLoop) -> Iterator[Shift]:
+        store = self._entered()
+        if not self._open:
+            raise UsageError("the Harness has ended; run jobs inside its `with` block")
+        if not self._working.acquire(blocking=False):
+            raise UsageError("the Harness is already running jobs; wait for that call to return")
+        with ExitStack() as stack:
+            stack.callback(self._working.release)
+            UNATTENDED.discard(store)
+            stack.callback(UNATTENDED.add, store)
+            register_worker(self.app, self._concurrency)
+            stack.callback(register_worker, self.app, self._concurrency)  # At the new time.
+            yield Shift(self.app, self._clock, self._concurrency, loop, self._flush)
+
+    def _subscriptions(self) -> set[Subscription]:
+        return self.app.subscriptions - self._earlier_subscriptions
+
+    def _flush(self) -> None:
+        bus.flush()
+        for subscription in self._subscriptions():
+            subscription.flush()
