@@ -1,0 +1,62 @@
+"""Numbers, times and values as the pages write them."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from treadle.model.text import clipped
+from treadle.model.time import spoken
+
+LONGEST_VALUE = 20_000
+_LONGEST_PREVIEW = 160
+_ID = re.compile(r"\b([0-9a-f]{25}(?:\.[0-9]+)?)\b")
+
+
+def number(value: float) -> str:
+    return f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def length_of_time(length: timedelta) -> str:
+    return spoken(max(0, length.total_seconds()))
+
+
+def relative(at: datetime, now: datetime) -> str:
+    seconds = abs((at - now).total_seconds())
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1)):
+        if seconds >= size:
+            gap = f"{seconds // size:,.0f} {unit}"
+            return f"in {gap}" if at > now else f"{gap} ago"
+    return "now"
+
+
+def sentence(message: str) -> str:
+    """An error's message, which may start with a name whose letter case matters."""
+    text = clipped(message, 2000)
+    if re.match("[a-z]+ ", text):
+        text = text[0].upper() + text[1:]
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def around_ids(text: str) -> list[str]:
+    """The text in pieces, of which every second is a job's id."""
+    return _ID.split(text)
+
+
+def pretty(value: object) -> str:
+    """Indented JSON. Encoding stops at the limit, so a large value costs little."""
+    text = ""
+    for piece in json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece[: LONGEST_VALUE + 1]
+        if len(text) > LONGEST_VALUE:
+            return f"{text[:LONGEST_VALUE]}\n… clipped after {LONGEST_VALUE:,} characters"
+    return text
+
+
+def preview(arguments: Mapping[str, object]) -> str:
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return clipped(", ".join(pairs), _LONGEST_PREVIEW)

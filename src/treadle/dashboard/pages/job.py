@@ -1,0 +1,42 @@
+"""One job, run or step."""
+
+from urllib.parse import quote
+
+from starlette.requests import Request
+
+from treadle.app.app import App
+from treadle.dashboard.pages.rows import brief, given
+from treadle.dashboard.pages.run import steps_of
+from treadle.dashboard.rendering import View
+from treadle.jobs.admin import look_up
+from treadle.jobs.handle import not_found
+from treadle.jobs.status import status_of
+from treadle.jobs.why import explain
+from treadle.model.states import Phase
+from treadle.model.time import moment
+
+
+def show(app: App, request: Request) -> View:
+    store = app.store
+    job_id = look_up(store, request.path_params["id"]).id
+    if not (found := store.get([job_id])):
+        raise not_found(store, job_id)
+    [record] = found
+    above = store.get([id for id in dict.fromkeys([record.root, record.parent]) if id])
+    now = moment(store.now())
+    data = {
+        "now": now,
+        "job": status_of(record, store, {}),
+        "why": explain(store, record),
+        "above": [brief(run, store) for run in above],
+        "prepared": record.phase != Phase.PREPARE,
+        "gates": record.gates,
+        "queue_paused": app.queue(record.queue).paused,
+        "run": steps_of(record, store, request, now) if record.size else None,
+    }
+    return View("job.html", data)
+
+
+def find(_: App, request: Request) -> str:
+    """Where the header's form leads."""
+    return f"/jobs/{quote(job_id, safe='')}" if (job_id := given(request, "id")) else "/jobs"

@@ -1,0 +1,59 @@
+"""What the pages with long tables share."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from starlette.requests import Request
+
+from treadle.jobs.admin import parse_state
+from treadle.jobs.status import Status, status_of
+from treadle.model.errors import UsageError
+from treadle.model.records import Record
+from treadle.model.states import State
+from treadle.stores import Store
+
+PAGE_SIZE = 50
+_LARGEST_PREVIEWED = 20_000
+
+
+def brief(record: Record, store: Store) -> Status:
+    """An untyped status for a row of a table, with nothing parsed that may be megabytes long."""
+    if len(record.payload) + len(record.plan or "") > _LARGEST_PREVIEWED:
+        record = record._replace(payload="{}", plan=None)
+    return status_of(record._replace(result=None, logs=None), store, {})
+
+
+def given(request: Request, name: str) -> str | None:
+    """A form sends its empty fields too."""
+    return request.query_params.get(name, "").strip() or None
+
+
+def given_state(request: Request) -> State | None:
+    return parse_state(state) if (state := given(request, "state")) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Pager:
+    page: int
+    total: int
+
+    @classmethod
+    def of(cls, request: Request, total: int) -> Self:
+        """A page past the end is the last, since a live list can shrink under its reader."""
+        page = given(request, "page") or "1"
+        if not re.fullmatch("[1-9][0-9]{0,8}", page):
+            raise UsageError(f"page={page!r} is not a page; give a whole number of 1 or more")
+        return cls(min(int(page), cls(1, total).last), total)
+
+    @property
+    def last(self) -> int:
+        return max(1, -(-self.total // PAGE_SIZE))
+
+    @property
+    def start(self) -> int:
+        return (self.page - 1) * PAGE_SIZE
+
+    @property
+    def stop(self) -> int:
+        return min(self.total, self.page * PAGE_SIZE)

@@ -1,0 +1,108 @@
+"""The steps of a run or the items of an `each`, at a cost that a large one does not raise much."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+from starlette.requests import Request
+
+from treadle.dashboard.drawings.graph import Drawing, draw
+from treadle.dashboard.drawings.timeline import Timeline, timeline
+from treadle.dashboard.pages.rows import Pager, brief, given_state
+from treadle.jobs.status import Status
+from treadle.model.ids import child_id
+from treadle.model.records import Record
+from treadle.model.states import Kind, State, shown_state, stored_states
+from treadle.stores import Store
+
+MOST_STEPS_DRAWN = 1000
+MOST_NODES = 100
+MOST_EDGES = 500
+_FEWEST_STACKED = 6
+_BY_URGENCY = (
+    State.FAILED, State.EXPIRED, State.RUNNING, State.QUEUED, State.SCHEDULED, State.CANCELLED,
+    State.WAITING, State.SUCCEEDED, State.SKIPPED,
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    label: str
+    state: State
+    step: Status
+    """Of steps that are stacked in one node, the one that most needs a look."""
+    counts: Mapping[State, int]
+    """Of what it stands for: items, nested steps or stacked steps."""
+    stacked: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    counts: Counter[State]
+    state: State | None
+    pager: Pager
+    steps: Sequence[Status]
+    timeline: Timeline
+    graph: Drawing[Node] | None
+
+
+def steps_of(run: Record, store: Store, request: Request, now: datetime) -> Run:
+    @cache
+    def tally(brood: str | None) -> Counter[State]:
+        counts = Counter[State]()
+        for state, count in (store.tally(brood) if brood else {}).items():
+            counts[shown_state(state)] += count
+        return counts
+
+    brood, state = run.brood or "", given_state(request)
+    pager = Pager.of(request, tally(brood)[state] if state else run.size)
+    if state:
+        ids = store.children(brood, stored_states(state), pager.stop) if pager.total else []
+        ids = ids[pager.start :]
+    else:
+        ids = [child_id(brood, position) for position in range(pager.start, pager.stop)]
+    steps = [brief(record, store) for record in store.get(ids)]
+    graph = _graph(run, store, tally)
+    return Run(tally(brood), state, pager, steps, timeline(steps, now), graph)
+
+
+def _graph(
+    run: Record, store: Store, tally: Callable[[str | None], Counter[State]]
+) -> Drawing[Node] | None:
+    if run.kind == Kind.EACH or run.size > MOST_STEPS_DRAWN:
+        return None
+    steps = store.get([child_id(run.brood or "", position) for position in range(run.size)])
+    if len(steps) < run.size:  # It is being laid out anew, or deleted.
+        return None
+    stacks = _stacks(steps)
+    node_at = {position: node for node, stack in enumerate(stacks) for position in stack}
+    sources = [sorted({node_at[up] for up in steps[stack[0]].upstreams}) for stack in stacks]
+    if len(stacks) > MOST_NODES or sum(map(len, sources)) > MOST_EDGES:
+        return None
+
+    def node(stack: Sequence[Record]) -> Node:
+        first = min(stack, key=lambda step: _BY_URGENCY.index(shown_state(step.state)))
+        step = brief(first, store)
+        if len(stack) == 1:
+            return Node(first.step or "", step.state, step, tally(first.brood), stacked=False)
+        counts = Counter(shown_state(step.state) for step in stack)
+        return Node(stack[0].step or "", step.state, step, counts, stacked=True)
+
+    return draw([node([steps[position] for position in stack]) for stack in stacks], sources)
+
+
+def _stacks(steps: Sequence[Record]) -> list[list[int]]:
+    """The positions that each node stands for. A loop's many like steps become one node."""
+    dependents = defaultdict(list)
+    for position, step in enumerate(steps):
+        for upstream in step.upstreams:
+            dependents[upstream].append(position)
+    alike = defaultdict(list)
+    for position, step in enumerate(steps):
+        alike[step.name, frozenset(step.upstreams), tuple(dependents[position])].append(position)
+    stacks = []
+    for group in alike.values():
+        stacks += [group] if len(group) >= _FEWEST_STACKED else [[position] for position in group]
+    return sorted(stacks)

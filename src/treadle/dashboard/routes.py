@@ -1,0 +1,84 @@
+"""Which path leads to which page or action, and which error to which status."""
+
+from collections.abc import Callable
+from functools import partial
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from treadle.app.app import App
+from treadle.cron.schedules import ScheduleNotFound
+from treadle.dashboard import actions
+from treadle.dashboard.guard import Authorize, Guard
+from treadle.dashboard.pages import job, jobs, limits, overview, schedules
+from treadle.dashboard.rendering import View, link, render
+from treadle.model.errors import JobNotFound, StoreUnavailable, UsageError
+
+_Handler = Callable[[App, Request], View | str]
+"""It gives a page to show, or the path to go to."""
+
+_HANDLERS: dict[tuple[str, str], _Handler] = {
+    ("GET", "/"): overview.show,
+    ("GET", "/jobs"): jobs.show,
+    ("GET", "/jobs/{id}"): job.show,
+    ("GET", "/find"): job.find,
+    ("GET", "/schedules"): schedules.show,
+    ("GET", "/limits"): limits.show,
+    ("POST", "/jobs/{id}/cancel"): actions.cancel,
+    ("POST", "/jobs/{id}/redrive"): actions.redrive,
+    ("POST", "/jobs/{id}/restart"): partial(actions.redrive, restart=True),
+    ("POST", "/queues/pause"): actions.pause_queue,
+    ("POST", "/queues/resume"): actions.resume_queue,
+    ("POST", "/schedules/pause"): actions.pause_schedule,
+    ("POST", "/schedules/resume"): actions.resume_schedule,
+    ("POST", "/schedules/trigger"): actions.trigger_schedule,
+}
+
+
+def create_dashboard(app: App, *, authorize: Authorize, read_only: bool = False) -> ASGIApp:
+    """An ASGI app to mount under any prefix.
+
+    `authorize(request)`, sync or async, sees every request, and returns `True` to let it in.
+    """
+    if not callable(authorize):
+        raise UsageError(
+            f"authorize={authorize!r} is not a function; "
+            "give one that takes the request, and returns True for those who may come in"
+        )
+
+    def answer(handler: _Handler, request: Request) -> Response:
+        try:
+            view = handler(app, request)
+        except (JobNotFound, ScheduleNotFound) as error:
+            view = _problem(404, "Not found", error)
+        except StoreUnavailable as error:
+            view = _problem(503, "The store is unreachable", error)
+        except UsageError as error:
+            view = _problem(409 if request.method == "POST" else 400, "That cannot be done", error)
+        if isinstance(view, str):
+            return RedirectResponse(link(request, view), 303)
+        return render(request, view, app.store.location, read_only)
+
+    def no_route(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        view = _problem(error.status_code, error.detail, "There is no page at this address")
+        response = render(request, view, app.store.location, read_only)
+        response.headers.update(error.headers or {})
+        return response
+
+    routes = [
+        Route(path, partial(answer, handler), methods=[method])
+        for (method, path), handler in _HANDLERS.items()
+    ]
+    static = Mount("/static", StaticFiles(packages=[("treadle.dashboard", "static")]))
+    site = Starlette(routes=[*routes, static], exception_handlers={HTTPException: no_route})
+    return Guard(site, authorize, read_only)
+
+
+def _problem(status: int, heading: str, cause: object) -> View:
+    return View("problem.html", {"heading": heading, "problem": str(cause)}, status)
