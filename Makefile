@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 .PHONY: demo test lint
 
 demo: $(VENV)/.installed
-	$(BIN)/python examples/census.py
+	$(BIN)/treadle run examples/census.py:census
 
 test: $(VENV)/.developing
 	$(BIN)/pytest -n 3 $(ARGS)

@@ -13,7 +13,7 @@ from treadle.jobs.spec import Spec, each_name
 from treadle.model.errors import UsageError
 from treadle.model.limits import Concurrency, Throttle
 from treadle.model.time import Micros
-from treadle.stores import Store
+from treadle.stores import Store, open_store
 
 AnyManager: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 Wrapper: TypeAlias = Callable[[Context], AnyManager]
@@ -26,9 +26,10 @@ BACKENDS: "WeakSet[Backend]" = WeakSet()
 importing_in_child = ContextVar("treadle_importing_in_child", default=False)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Backend:
-    _store: Store
+    source: object
+    namespace: str
     retention: Micros | None
     specs: dict[str, Spec] = field(default_factory=dict)
     """By job name, and by the name of the job's `each` node."""
@@ -39,7 +40,14 @@ class Backend:
     open_workers: int = 0
 
     def __post_init__(self) -> None:
+        self._store = open_store(self.source, self.namespace)
         BACKENDS.add(self)
+
+    def connect(self, source: object, namespace: str | None, *, create: bool = True) -> None:
+        source, namespace = self.source if source is None else source, namespace or self.namespace
+        old, self._store = self._store, open_store(source, namespace, create=create)
+        self.source, self.namespace = source, namespace
+        old.close()
 
     @property
     def store(self) -> Store:

@@ -20,6 +20,8 @@ class WorkerInfo:
     jobs: list[str]
     queues: list[str] | None
     """`None` when it serves them all."""
+    only: str | None
+    """For `treadle run`, the one job that it works on, with its steps."""
     concurrency: int
     busy: int
     paused: bool
@@ -33,8 +35,9 @@ class WorkerInfo:
     def healthy(self) -> bool:
         return self.claim_age < STALLED_AFTER
 
-    def serves(self, queue: str) -> bool:
-        return self.queues is None or queue in self.queues
+    def serves(self, queue: str, root: str | None = None) -> bool:
+        """Whether it takes jobs of this queue that are, or belong to, the job `root`."""
+        return self.only in (None, root) and (self.queues is None or queue in self.queues)
 
 
 def live_workers(store: Store) -> list[WorkerInfo]:

@@ -139,7 +139,7 @@ def _unserved(store: Store, job: Record) -> Why | None:
         resume = f"treadle queues resume {queue}"
         return Why(f"is in the queue {job.queue!r}, which is paused.", resume, stuck=True)
     workers = live_workers(store)
-    serving = [worker for worker in workers if worker.serves(job.queue)]
+    serving = [worker for worker in workers if worker.serves(job.queue, job.root or job.id)]
     if not serving:
         text = f"is queued, but no live worker serves the queue {job.queue!r}."
         flag = f" --queue {queue}" if workers else ""
@@ -184,7 +184,8 @@ def _in_line(store: Store, job: Record) -> Why:
             f"is queued, with {line}; the queue {job.queue!r} is at its concurrency of {limit}.",
             f"treadle queues set-concurrency {shlex.quote(job.queue)} {limit * 2}",
         )
-    able = [w for w in live_workers(store) if w.serves(job.queue) and _subject(job) in w.jobs]
+    serving = (w for w in live_workers(store) if w.serves(job.queue, job.root or job.id))
+    able = [worker for worker in serving if _subject(job) in worker.jobs]
     slots = sum(worker.concurrency for worker in able if not worker.paused)
     if max(running, sum(worker.busy for worker in able)) >= slots:
         return Why(f"is queued, with {line}; all {slots} worker slots are busy.", "treadle workers")

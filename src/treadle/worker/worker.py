@@ -29,6 +29,8 @@ from treadle.worker.scheduler import Scheduler
 from treadle.worker.services import RETRY_PAUSE, Heartbeat, Pruner, Service, Watchdog, guarded
 from treadle.worker.threads import LoopThread
 
+_CHILDREN = max(8, os.cpu_count() or 1)
+"""The default cap: each child is a whole Python, with the user's code imported."""
 _LAST_WORD = 2.0
 """Seconds that stopped jobs get to unwind before they are handed back regardless."""
 
@@ -62,8 +64,8 @@ class Worker:
         self._queues = None if queues is None else _queue_names(queues)
         self._lease = micros(lease, "lease", positive=True)
         self._grace = seconds(grace, "grace")
-        self._max_children = checked_count(
-            concurrency if max_children is None else max_children, "max_children"
+        self._max_children = (
+            _CHILDREN if max_children is None else checked_count(max_children, "max_children")
         )
         self._only = only
         self._paused = False
@@ -210,7 +212,8 @@ class Worker:
             {
                 "host": storable(socket.gethostname()),
                 "pid": os.getpid(),
-                "jobs": [] if self._only else sorted(self._backend.jobs),
+                "jobs": sorted(self._backend.jobs),
+                "only": self._only,
                 "queues": None if self._queues is None else sorted(self._queues),
                 "concurrency": self._concurrency,
                 "busy": len(dispatcher.held),

@@ -1,0 +1,105 @@
+"""Printing. Results go to standard output and all else to standard error, always as plain text."""
+
+import dataclasses
+import json
+import logging
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from rich.console import Console as RichConsole
+from rich.table import Table
+from rich.text import Text
+
+from treadle import State, Status
+from treadle.events.logs import Console, logger
+from treadle.model.text import choice, clipped, printable
+from treadle.model.time import spoken
+
+STYLES: Mapping[str, str] = {
+    State.WAITING: "dim",
+    State.SCHEDULED: "yellow",
+    State.QUEUED: "blue",
+    State.RUNNING: "cyan",
+    State.SUCCEEDED: "green",
+    State.FAILED: "red",
+    State.CANCELLED: "magenta",
+    State.EXPIRED: "red",
+    State.SKIPPED: "dim",
+}
+_LEVELS = ("debug", "info", "warning", "warn", "error", "critical")
+
+
+def say(text: str) -> None:
+    print(printable(text, lines=True), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text, lines=True), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    note(f"treadle: {text}")
+
+
+def say_json(value: object, *, compact: bool = False) -> None:
+    plain = to_jsonable_python(value, timedelta_mode="float")
+    print(json.dumps(plain, indent=None if compact else 2), flush=True)
+
+
+def report(as_json: bool, value: object, text: str) -> None:
+    if as_json:
+        say_json(value)
+    else:
+        say(text)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
+    grid = Table(box=None, header_style="bold", pad_edge=False)
+    for position, heading in enumerate(headings):
+        grid.add_column(heading, no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*map(cell, row))
+    if not grid.row_count:
+        note(empty)
+        return
+    RichConsole(width=None if sys.stdout.isatty() else 10_000).print(grid)
+
+
+def cell(value: object) -> Text:
+    style = STYLES[value] if isinstance(value, State) else ""
+    return Text(printable(clipped(spelled(value), 200)), style)
+
+
+def spelled(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, datetime):
+        gap = (value - datetime.now(UTC)).total_seconds()
+        return f"in {spoken(gap)}" if gap > 0 else f"{spoken(-gap)} ago"
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def job_fields(status: Status) -> dict[str, Any]:
+    """A status as an object for JSON output, without its steps."""
+    names = (field.name for field in dataclasses.fields(status) if field.name != "steps")
+    logs = [
+        {"time": line.time, "level": line.level, "message": line.message, "fields": line.fields}
+        for line in status.logs
+    ]
+    fields = {name: getattr(status, name) for name in names}
+    return fields | {"logs": logs, "duration": status.duration}
+
+
+def configure_logging(level: str = "info", format: str = "auto") -> None:
+    """Print Treadle's events, and other loggers' records unless the user's code has set that up."""
+    style = choice(format, ("auto", "text", "json"), "--log-format")
+    as_json = style == "json" or (style == "auto" and not sys.stderr.isatty())
+    console = Console(sys.stderr, as_json=as_json)
+    logger.setLevel(choice(level, _LEVELS, "--log-level").upper())
+    logger.handlers, logger.propagate = [console], False
+    if not logging.root.handlers:
+        logging.root.addHandler(console)
+        logging.root.setLevel(logger.level)

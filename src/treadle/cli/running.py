@@ -1,0 +1,123 @@
+"""The commands that take a job and its arguments: `run`, `enqueue` and `graph`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated, Any
+
+import typer
+from pydantic import BaseModel
+from rich.console import Console
+from rich.tree import Tree
+from typer import Argument, Context, Option
+
+from treadle import Graph, JobFailed, UsageError, Worker
+from treadle.cli.live import follow
+from treadle.cli.options import Json, Namespace, Url
+from treadle.cli.output import cell, complain, configure_logging, note, report, say, say_json
+from treadle.cli.parameters import read_arguments
+from treadle.cli.targets import load_job
+from treadle.jobs.calls import Call, Submission
+from treadle.jobs.codec import masked
+from treadle.model.states import Kind
+from treadle.model.text import choice
+from treadle.worker.signals import on_stop_signals
+from treadle.workflows.layout import Layout
+
+Target = Annotated[str, Argument(metavar="TARGET:JOB", help="A module or a .py path, and a job.")]
+Args = Annotated[str | None, Option("--args", help="Parameters as a JSON object.")]
+
+
+def _call(
+    context: Context, target: str, args: str | None, url: Url, namespace: Namespace
+) -> Call[Any]:
+    job = load_job(target, url, namespace)
+    arguments = read_arguments(job.spec.signature, context.args, args)
+    return Call(job.backend, job.spec, job.settings, arguments)
+
+
+def enqueue(
+    context: Context,
+    target: Target,
+    args: Args = None,
+    as_json: Json = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Enqueue a job with --PARAMETER VALUE arguments, and print its id."""
+    call = _call(context, target, args, url, namespace)
+    [handle] = Submission(call.backend, [call]).send()
+    report(as_json, {"id": handle.id, "created": handle.created}, handle.id)
+
+
+def run(
+    context: Context,
+    target: Target,
+    args: Args = None,
+    as_json: Json = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Enqueue a job with --PARAMETER VALUE arguments, work on it alone, and print its result."""
+    # What the user's code prints must not mix with the result.
+    with redirect_stdout(sys.stderr):
+        call = _call(context, target, args, url, namespace)
+        configure_logging("warning", "text")
+        store = call.backend.store
+        [handle] = Submission(call.backend, [call]).send()
+        note(f"{call.spec.name} is job {handle.id} in {store.location}")
+        worker = Worker(call.backend, {}, only=handle.id)
+        with on_stop_signals(worker.shut_down) as stopping, worker:
+            finished = follow(store, handle.id, stopping)
+    if not finished:
+        note(f"Stopped. Any worker can finish job {handle.id}, or: treadle jobs cancel {handle.id}")
+        raise typer.Exit(130)
+    try:
+        result = handle.result()
+    except JobFailed as failure:
+        complain(f"{failure}\nTo run what is left: treadle jobs redrive {handle.id}")
+        raise typer.Exit(1) from None
+    plain = masked(store.endings([handle.id])[0].result or "null")
+    if as_json:
+        say_json(plain)
+    elif result is not None:
+        speaks = isinstance(result, str) or _has_own_text(result)
+        say(str(result) if speaks else json.dumps(plain, indent=2, ensure_ascii=False))
+
+
+def _has_own_text(result: object) -> bool:
+    return type(result).__str__ not in (object.__str__, BaseModel.__str__)
+
+
+def graph(
+    context: Context,
+    target: Target,
+    format: Annotated[str, Option("--format", help="tree, mermaid or dot.")] = "tree",
+    args: Args = None,
+) -> None:
+    """Draw a workflow as it is laid out for these --PARAMETER VALUE arguments."""
+    style = choice(format, ("tree", "mermaid", "dot"), "--format")
+    job = load_job(target, None, None)
+    if job.spec.kind is not Kind.WORKFLOW:
+        raise UsageError(f"{job.name} is a plain job, which has no graph; name a workflow")
+    arguments = read_arguments(job.spec.signature, context.args, args)
+    drawing = Graph.of(Layout(job.spec, job.backend.specs, arguments))
+    if style == "tree":
+        Console(width=None if sys.stdout.isatty() else 10_000).print(_tree(drawing))
+    else:
+        say((drawing.to_mermaid() if style == "mermaid" else drawing.to_dot()).rstrip())
+
+
+def _tree(graph: Graph) -> Tree:
+    """Each step stands under the last that it waits for, and names the others."""
+    before: dict[int, list[int]] = {position: [] for position in range(len(graph.nodes))}
+    for edge in graph.edges:
+        before[edge.target].append(edge.source)
+    root = Tree(cell(graph.name))
+    branches: list[Tree] = []
+    for node, sources in zip(graph.nodes, before.values(), strict=True):
+        title, *notes = node.lines
+        notes += [f"also after {graph.nodes[source].name}" for source in sources[:-1]]
+        label = f"{title} ({', '.join(notes)})" if notes else title
+        branches.append((branches[sources[-1]] if sources else root).add(cell(label)))
+    return root

@@ -1,0 +1,95 @@
+"""`treadle schedules` and `treadle cron`."""
+
+import dataclasses
+from datetime import datetime
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from treadle import Schedule, UsageError
+from treadle.cli.options import Json, Namespace, Url, by_default, existing_store
+from treadle.cli.output import report, say_json, table
+from treadle.cron.expression import parse, upcoming
+
+cli = typer.Typer(help="List, show, pause, resume, trigger and remove schedules.")
+
+
+@cli.command("list")
+def list_schedules(as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """List the schedules."""
+    with existing_store(url, namespace) as app:
+        schedules = app.schedules.list()
+    if as_json:
+        say_json(schedules)
+        return
+    rows = ((s.name, s.cron, s.timezone, s.paused, s.last_run, s.next_run) for s in schedules)
+    empty = "No schedules. Those declared in code appear here once a worker has started."
+    table(["NAME", "CRON", "TIMEZONE", "PAUSED", "LAST RUN", "NEXT RUN"], rows, empty)
+
+
+@cli.command()
+def show(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Show a schedule."""
+    with existing_store(url, namespace) as app:
+        _show(app.schedules.get(name), as_json)
+
+
+@cli.command()
+def pause(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Stop a schedule from firing."""
+    with existing_store(url, namespace) as app:
+        _show(app.schedules.pause(name), as_json)
+
+
+@cli.command()
+def resume(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Let a schedule fire again, counting from now."""
+    with existing_store(url, namespace) as app:
+        _show(app.schedules.resume(name), as_json)
+
+
+@cli.command()
+def trigger(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Enqueue a schedule's job now, and print its id."""
+    with existing_store(url, namespace) as app:
+        handle = app.schedules.trigger(name)
+    report(as_json, {"id": handle.id}, handle.id)
+
+
+@cli.command()
+def remove(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
+    """Remove a schedule that no running code declares."""
+    with existing_store(url, namespace) as app:
+        app.schedules.remove(name)
+    report(as_json, {"removed": name}, f"Removed {name}.")
+
+
+def _show(schedule: Schedule, as_json: bool) -> None:
+    fields = dataclasses.asdict(schedule) | {"in_words": parse(schedule.cron).in_words()}
+    lines = (f"{name + ':':<13}{'-' if value is None else value}" for name, value in fields.items())
+    report(as_json, fields, "\n".join(lines))
+
+
+def cron(
+    expression: Annotated[list[str], typer.Argument(help="In quotes, as in '0 9 * * 1-5'.")],
+    timezone: Annotated[str, Option(help="An IANA zone.")] = "UTC",
+    count: Annotated[int, Option(help="How many runs to list.")] = 5,
+    after: Annotated[str | None, Option(help="An ISO 8601 time to count from.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say a cron expression in words, and list its next runs."""
+    parsed = parse(" ".join(expression), timezone)
+    try:
+        start = datetime.fromisoformat(after.strip().upper()) if after else None
+    except ValueError:
+        raise UsageError(f"--after {after!r} is not a time; write it as 2027-03-14T09:30") from None
+    start = start and start.replace(tzinfo=start.tzinfo or parsed.zone)
+    runs = upcoming(parsed.expression, timezone=timezone, after=start, count=count)
+    local = [run.astimezone(parsed.zone) for run in runs]
+    fields = {"in_words": parsed.in_words(), "timezone": parsed.zone.key, "next": local}
+    lines = [f"{run:%a %Y-%m-%d %H:%M:%S %Z}" for run in local]
+    report(as_json, fields, "\n".join([f"{parsed.in_words()} ({parsed.zone.key})", *lines]))
+
+
+by_default(cli, list_schedules)

@@ -1,0 +1,96 @@
+"""Keeping several worker processes alive."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from treadle.events.bus import announce
+from treadle.events.logs import logger
+from treadle.jobs.fleet import live_workers
+from treadle.model.errors import StoreUnavailable
+from treadle.stores import Store
+
+_POLL = 0.05
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_STEADY_AFTER = 30.0
+"""A worker that lived this long starts its backoff afresh."""
+
+
+@dataclass
+class _Place:
+    process: subprocess.Popen[bytes] | None = None
+    started_at: float = 0
+    pause: float = 0
+
+
+class Supervisor:
+    """Each worker gets a session of its own, so Ctrl-C reaches it once, through here; and a pipe
+    as its standard input, whose closing tells it that its supervisor has died."""
+
+    def __init__(self, command: Sequence[str], count: int, store: Store, burst: bool) -> None:
+        self._command = command
+        self._store = store
+        self._burst = burst
+        self._places = [_Place() for _ in range(count)]
+        self._signals = self._passed_on = 0
+
+    def shut_down(self) -> None:
+        """Safe in a signal handler."""
+        self._signals += 1
+
+    def run(self) -> int:
+        """Returns the exit status: 2 if the workers refuse to start."""
+        self._store.workers()  # An unreachable store is refused once, here.
+        status = 0
+        while self._places:
+            while self._passed_on < self._signals:
+                self._passed_on += 1
+                for place in self._places:
+                    if place.process:
+                        place.process.terminate()
+            for place in list(self._places):
+                if self._tend(place) == 2 and not self._signals:
+                    status = 2
+                    self.shut_down()
+            time.sleep(_POLL)
+        return status
+
+    def _tend(self, place: _Place) -> int | None:
+        """Returns the exit status of a worker that has just ended."""
+        if place.process is None:
+            if self._signals:
+                self._places.remove(place)
+            elif time.monotonic() >= place.started_at:
+                place.started_at = time.monotonic()
+                place.process = subprocess.Popen(
+                    self._command, stdin=subprocess.PIPE, start_new_session=True
+                )
+            return None
+        if (status := place.process.poll()) is None:
+            return None
+        with place.process as ended:
+            place.process = None
+        self._release_jobs(ended.pid)
+        if self._signals or (self._burst and status == 0):
+            self._places.remove(place)
+            return status
+        steady = time.monotonic() - place.started_at > _STEADY_AFTER
+        place.pause = (
+            _FIRST_PAUSE if steady else min(max(place.pause * 2, _FIRST_PAUSE), _LONGEST_PAUSE)
+        )
+        place.started_at = time.monotonic() + place.pause
+        logger.warning(
+            "worker process %d ended with status %d; another starts in %g s",
+            ended.pid, status, place.pause,
+        )  # fmt: skip
+        return status
+
+    def _release_jobs(self, pid: int) -> None:
+        """Without this they would wait for the lease to run out."""
+        with suppress(StoreUnavailable):
+            for worker in live_workers(self._store):
+                if (worker.host, worker.pid) == (socket.gethostname(), pid):
+                    announce(self._store.retire(worker.id, crashed=True))
