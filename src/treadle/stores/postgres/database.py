@@ -1,0 +1,192 @@
+"""The connections of one store, and running an operation on one until it succeeds."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import pq
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from treadle.stores.contract import Clock
+from treadle.stores.postgres.schema import Schema
+from treadle.stores.postgres.source import Source, is_passing
+from treadle.stores.postgres.wire import Connection, Deadline, ask, connect, decode, encode
+
+T = TypeVar("T")
+
+_LOCK_PATIENCE = b"1500"
+"""Milliseconds. Enough for the server to look for a deadlock, and less than `SILENCE`."""
+_KEY_PATIENCE = b"100"
+"""A key may be held by a caller's long transaction, and waiting for it takes up a connection."""
+
+
+class _Line:
+    """A few connections, opened when they are needed."""
+
+    def __init__(self, source: Source, size: int) -> None:
+        self._source = source
+        self._room = threading.Semaphore(size)
+        self._idle: list[Connection] = []
+        self._closings = 0
+
+    @contextmanager
+    def borrow(self, deadline: Deadline) -> Iterator[Connection]:
+        if not self._room.acquire(timeout=deadline.left):
+            raise PoolTimeout("every connection is waiting for the server")
+        try:
+            closings = self._closings
+            connection = self._take_idle() or connect(self._source.open, deadline)
+            try:
+                yield connection
+            finally:
+                if not _is_idle(connection):
+                    connection.close()
+                    self.close()  # Whatever happened to it has probably happened to the others.
+                elif closings == self._closings:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
+        finally:
+            self._room.release()
+
+    def close(self) -> None:
+        """A connection that is in use is closed when it comes back."""
+        self._closings += 1
+        while connection := self._take_idle():
+            connection.close()
+
+    def _take_idle(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+
+class _CallersLine:
+    def __init__(self, pool: ConnectionPool[Any]) -> None:
+        self._pool = pool
+
+    @contextmanager
+    def borrow(self, deadline: Deadline) -> Iterator[Connection]:
+        connection = self._pool.getconn(timeout=deadline.left or 0.001)
+        try:
+            yield connection
+        finally:
+            if not _is_idle(connection):
+                connection.pgconn.finish()
+            self._pool.putconn(connection)
+
+    def close(self) -> None:
+        """The pool is the caller's to close."""
+
+
+def _is_idle(connection: Connection) -> bool:
+    return connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
+
+
+class Database:
+    """Heartbeats and exchanges have connections of their own, so that nothing can starve them."""
+
+    def __init__(self, source: Source, schema: Schema, create: bool, clock: Clock | None) -> None:
+        self.source = source
+        self.schema = schema
+        self.prepared = False
+        self._create = create
+        self._clock = clock
+        self._call = f"CALL {schema.name}.operate($1, $2, $3, $4, NULL)".encode()
+        self._reached = False
+        self._start(source.pool)
+
+    def _start(self, pool: ConnectionPool[Any] | None) -> None:
+        self._process = os.getpid()
+        self._preparing = threading.Lock()
+        self._native: ConnectionPool[Any] | None = None
+        self._common = _CallersLine(pool) if pool else _Line(self.source, 4)
+        self._reserved = {"heartbeat": _Line(self.source, 1), "exchange": _Line(self.source, 2)}
+
+    def _notice_fork(self) -> None:
+        """A child forgets its parent's connections, and psycopg does not close them for it."""
+        if self._process != os.getpid():
+            self._start(None)
+
+    def time(self) -> int | None:
+        return self._clock() if self._clock else None
+
+    def call(self, operation: str, *arguments: object) -> Any:
+        request = encode(arguments)
+        return self.repeat(operation, lambda: request)
+
+    def repeat(self, operation: str, request: Callable[[], bytes]) -> Any:
+        """`request` gives the encoded arguments for each try."""
+        self._notice_fork()
+        deadline = Deadline()
+        self.prepare(deadline)
+        line = self._reserved.get(operation, self._common)
+        patience = _KEY_PATIENCE if operation == "enqueue" else _LOCK_PATIENCE
+
+        def attempt() -> bytes:
+            with line.borrow(deadline) as connection:
+                now = self.time()
+                clock = None if now is None else now.to_bytes(8, signed=True)
+                values = (operation.encode(), request(), clock, patience)
+                return ask(connection, deadline, self._call, values)
+
+        return decode(self._persist(attempt, deadline))
+
+    def prepare(self, deadline: Deadline | None = None) -> None:
+        """Check the server and the schema, the first time only."""
+        if not self.prepared:
+            self.migrate(deadline or Deadline(), once=True)
+
+    def migrate(self, deadline: Deadline, *, once: bool = False) -> None:
+        self._notice_fork()
+
+        def attempt() -> None:
+            if not self._preparing.acquire(timeout=deadline.left):
+                raise PoolTimeout("the server does not answer")
+            try:
+                if not (once and self.prepared):
+                    with closing(connect(self.source.open, deadline)) as connection:
+                        self._reached = True
+                        self.schema.prepare(connection, deadline, create=self._create)
+                    self.prepared = True
+            finally:
+                self._preparing.release()
+
+        self._persist(attempt, deadline)
+
+    def _persist(self, attempt: Callable[[], T], deadline: Deadline) -> T:
+        """Rides out deadlocks and restarts. A server that has never answered gets one try."""
+        pause = 0.002
+        while True:
+            try:
+                return attempt()
+            except psycopg.Error as error:
+                if not (self._reached and is_passing(error) and deadline.left > 2 * pause):
+                    raise self.source.explain(error) from None
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, 0.25)
+
+    @property
+    def native(self) -> Any:
+        if not isinstance(self.source.given, str):
+            return self.source.given
+        self.prepare()
+        self._notice_fork()
+        self._native = self._native or ConnectionPool(
+            kwargs=self.source.settings(), min_size=0, max_size=4, open=True
+        )
+        return self._native
+
+    def close(self) -> None:
+        self._notice_fork()
+        for line in (self._common, *self._reserved.values()):
+            line.close()
+        native, self._native = self._native, None
+        if native:
+            native.close()

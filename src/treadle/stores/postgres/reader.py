@@ -1,0 +1,127 @@
+"""The operations of the PostgreSQL store that change nothing."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from treadle.model.records import (
+    Activity,
+    Count,
+    Ending,
+    Fact,
+    Gate,
+    GateRecord,
+    Listing,
+    LoggedFact,
+    PastAttempt,
+    Query,
+    QueueRecord,
+    Record,
+    ScheduleRecord,
+    WorkerRecord,
+)
+from treadle.model.time import Micros
+from treadle.stores.contract import Store
+from treadle.stores.postgres.database import Database
+from treadle.stores.support import bad_cursor, cursor_expired
+
+_NUMBER = "[0-9]{1,18}"
+_SNAPSHOT = f"{_NUMBER}:{_NUMBER}:(?:{_NUMBER}(?:,{_NUMBER})*)?"
+_CURSOR = re.compile(f"({_SNAPSHOT})(?:-({_SNAPSHOT})-({_NUMBER})-({_NUMBER}))?")
+
+
+class PostgresReader(Store):
+    _database: Database
+
+    def _call(self, operation: str, *arguments: object) -> Any:
+        return self._database.call(operation, *arguments)
+
+    def _pages(self, operation: str, reply: Any) -> Iterator[Any]:
+        """The rows of a reply that stops at a size, and of those that it leaves to ask for."""
+        rows, left = reply
+        yield from rows
+        while left:
+            rows, left = self._call(operation, left)
+            yield from rows
+
+    def now(self) -> Micros:
+        given = self._database.time()
+        return int(self._call("now")) if given is None else given
+
+    def get(self, ids: Sequence[str]) -> list[Record]:
+        return list(map(_record, self._pages("get", self._call("get", list(ids)))))
+
+    def endings(self, ids: Sequence[str]) -> list[Ending]:
+        return list(map(Ending._make, self._pages("endings", self._call("endings", list(ids)))))
+
+    def find(self, query: Query) -> Listing:
+        if query.cursor is not None and not re.fullmatch(_NUMBER, query.cursor):
+            raise bad_cursor(query.cursor)
+        reply, cursor = self._call("find", *query)
+        return Listing(list(map(_record, self._pages("get", reply))), cursor)
+
+    def tally(self, brood: str) -> Mapping[str, int]:
+        return dict(self._call("tally", brood))
+
+    def children(self, brood: str, states: Sequence[str], limit: int) -> list[str]:
+        return list(self._call("children", brood, states, limit))
+
+    def ahead(self, job_id: str) -> int:
+        return int(self._call("ahead", job_id))
+
+    def counts(self) -> list[Count]:
+        return list(map(Count._make, self._call("counts")))
+
+    def activity(self) -> list[Activity]:
+        return list(map(Activity._make, self._call("activity")))
+
+    def gates(self, keys: Sequence[str] | None, limit: int) -> list[GateRecord]:
+        return list(map(GateRecord._make, self._call("gates", keys, limit)))
+
+    def workers(self) -> list[WorkerRecord]:
+        return list(map(WorkerRecord._make, self._call("workers")))
+
+    def queues(self) -> list[QueueRecord]:
+        return list(map(QueueRecord._make, self._call("queues")))
+
+    def schedules(self, names: Sequence[str] | None) -> list[ScheduleRecord]:
+        return list(map(ScheduleRecord._make, self._call("schedules", names)))
+
+    def due_schedules(self, within: Micros, limit: int) -> list[ScheduleRecord]:
+        return list(map(ScheduleRecord._make, self._call("due_schedules", within, limit)))
+
+    def events(self, after: str | None, limit: int) -> tuple[list[LoggedFact], str]:
+        """A cursor is the snapshot that has been read. Partway to a later one, it goes on with
+        that, and with the batch and the place in it of the next fact."""
+        if after is None:
+            return [], self._call("events", None, None, None, 0)[2]
+        cursor = _CURSOR.fullmatch(after)
+        if not cursor or not all(map(_is_snapshot, filter(None, cursor.group(1, 2)))):
+            raise bad_cursor(after)
+        had, upto, first, skip = *cursor.group(1, 2, 3), int(cursor[4] or 0)
+        verdict, batches, present = self._call("events", had, upto, first, limit + skip)
+        if verdict != "good":
+            raise cursor_expired(after) if verdict == "expired" else bad_cursor(after)
+        found = []
+        for had, upto, seq, time, facts in batches:
+            for place, fact in enumerate(facts[skip:], skip + 1):
+                following = f"{seq}-{place}" if place < len(facts) else f"{seq + 1}-0"
+                found.append(LoggedFact(f"{had}-{upto}-{following}", time, Fact._make(fact)))
+            skip = 0
+        return found, present or (found[-1].cursor if found else after)
+
+
+def _is_snapshot(text: str) -> bool:
+    first, end, *running = map(int, re.findall("[0-9]+", text))
+    in_order = [first, *running, end]
+    return first % 2**32 > 0 < end % 2**32 and in_order == sorted(in_order) and end not in running
+
+
+def _record(fields: Sequence[Any]) -> Record:
+    raw: Any = Record._make(fields)
+    record: Record = raw._replace(
+        upstreams=raw.upstreams or [],
+        gates=list(map(Gate._make, raw.gates or ())),
+        history=list(map(PastAttempt._make, raw.history or ())),
+    )
+    return record

@@ -1,0 +1,124 @@
+"""Where connections come from, and what their failures mean to a user."""
+
+import inspect
+import re
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool
+
+from treadle.model.errors import StoreUnavailable, TreadleError, UsageError
+from treadle.stores.postgres.wire import Connection
+from treadle.stores.support import without_password
+
+_DEFAULTS = {"connect_timeout": 3, "fallback_application_name": "treadle"}
+_CHECK_THE_SERVER = "check that the server is running and can be reached"
+# A failure to connect has no code, only the server's words.
+_REFUSALS = {
+    r"authentication failed|no password supplied|role \S+ does not exist": (
+        "check the user name and the password"
+    ),
+    r"database \S+ does not exist|no such database": "check its name, or make it with `createdb`",
+    r"pg_hba\.conf": "allow this host and user in the server's pg_hba.conf",
+}
+
+
+class Source:
+    """A URL, or the caller's pool, whose settings also serve for the store's own connections."""
+
+    def __init__(self, given: Any) -> None:
+        self.given = given
+        self.pool: ConnectionPool[Any] | None = given if isinstance(given, ConnectionPool) else None
+        self.location = without_password(given) if isinstance(given, str) else _describe(given)
+
+    def settings(self) -> dict[str, Any]:
+        if not isinstance(self.given, str):
+            return {**_DEFAULTS, **_pool_settings(self.given, call=True)}
+        try:
+            return {**_DEFAULTS, **conninfo_to_dict(self.given)}
+        except psycopg.ProgrammingError:  # Its message may quote the password.
+            raise UsageError(
+                f"{self.location!r} is not a PostgreSQL URL; use postgresql://user:password@host/"
+                "database, with only libpq's parameters, and any @, /, % or space percent-encoded"
+            ) from None
+
+    def open(self) -> Connection:
+        connection = psycopg.connect(**{**self.settings(), "autocommit": False})
+        if configure := getattr(self.pool, "_configure", None):  # It may set the role.
+            configure(connection)
+        return connection
+
+    def explain(self, error: psycopg.Error) -> TreadleError:
+        cause = self._without_secrets(error.diag.message_primary or str(error))
+        if isinstance(error, errors.ProgramLimitExceeded):
+            return UsageError(
+                f"this is too large for the PostgreSQL store {self.location}: {cause}; "
+                "send fewer jobs at a time, or pass large values by reference"
+            )
+        return StoreUnavailable(
+            f"the PostgreSQL store {self.location} cannot be used: {cause}; {_remedy(error)}"
+        )
+
+    def _without_secrets(self, message: str) -> str:
+        """libpq takes part of a password with a bare @ or / for the host, the port or the path."""
+        message = " ".join(message.partition("\n")[0].split())
+        typed = (
+            re.match(r"[^/]*//[^:/]*:(.*)@", self.given) if isinstance(self.given, str) else None
+        )
+        if typed and re.search("[@/]", typed[1]):
+            return "its URL has a bare @ or / in the password, which must be written %40 or %2F"
+        return message
+
+
+def is_passing(error: psycopg.Error) -> bool:
+    """Whether the same call may succeed in a moment."""
+    if error.sqlstate:  # A lost connection, a conflict, a shutdown, a lock or a full house.
+        return error.sqlstate.startswith(("08", "40", "57P", "55P03", "53300"))
+    return _remedy(error) == _CHECK_THE_SERVER
+
+
+def _remedy(error: psycopg.Error) -> str:
+    match error:
+        case errors.InsufficientPrivilege():
+            return (
+                "have the database's owner run what `treadle migrate --sql` prints, with its grants"
+            )
+        case errors.LockNotAvailable():
+            return "end the open transaction that has enqueued with the same key, or try again"
+        case errors.DiskFull():
+            return "make room on the server's disk"
+        case errors.ReadOnlySqlTransaction():
+            return "connect to the primary server"
+        case errors.InvalidSchemaName():
+            return "create it again with `treadle migrate`"
+    if error.sqlstate and not error.sqlstate.startswith(("08", "57P")):
+        return "see the server's log"
+    refusals = (remedy for words, remedy in _REFUSALS.items() if re.search(words, str(error)))
+    return next(refusals, _CHECK_THE_SERVER)
+
+
+def _pool_settings(pool: Any, *, call: bool) -> dict[str, Any]:
+    """A pool may get its settings from functions, to keep up with a password that changes."""
+
+    def value(setting: Any) -> Any:
+        if not callable(setting):
+            return setting
+        if inspect.iscoroutinefunction(setting):
+            raise UsageError(
+                "this pool gets its settings from a coroutine, which Treadle's threads cannot "
+                "await; give the App a URL or a psycopg_pool.ConnectionPool"
+            )
+        return setting() if call else None
+
+    return {**conninfo_to_dict(value(pool.conninfo) or ""), **(value(pool.kwargs) or {})}
+
+
+def _describe(pool: Any) -> str:
+    settings = {}
+    with suppress(psycopg.ProgrammingError):
+        settings = _pool_settings(pool, call=False)
+    host = ":".join(str(settings[part]) for part in ("host", "port") if part in settings)
+    return f"postgresql://{host}/{settings.get('dbname', '')}"

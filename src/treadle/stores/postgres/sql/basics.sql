@@ -1,0 +1,124 @@
+-- Small rules and helpers. The planner inlines those in plain SQL, so they cost no call.
+
+CREATE OR REPLACE FUNCTION time_by(clock bigint) RETURNS bigint LANGUAGE sql AS $$
+    SELECT coalesce(clock, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
+$$;
+
+CREATE OR REPLACE FUNCTION texts(list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    IF list = 'null' THEN
+        RETURN NULL;
+    END IF;
+    RETURN ARRAY(SELECT jsonb_array_elements_text(list));
+END $$;
+
+-- The advisory lock of that name in this namespace.
+CREATE OR REPLACE FUNCTION lock_named(name text) RETURNS bigint LANGUAGE sql STABLE AS $$
+    SELECT digest('treadle ' || current_schema || ' ' || name)
+$$;
+
+-- Tells the workers to look, once the transaction commits, however often it is called.
+CREATE OR REPLACE FUNCTION ring() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    NOTIFY {channel};
+END $$;
+
+-- Always true. In a statement over very many rows it sends the client a message now and then, by
+-- which the client tells long work from a dead connection.
+CREATE OR REPLACE FUNCTION pulse(n bigint) RETURNS bool LANGUAGE sql AS $$
+    SELECT n % 2048 <> 0 OR send_pulse()
+$$;
+
+CREATE OR REPLACE FUNCTION send_pulse() RETURNS bool LANGUAGE plpgsql AS $$
+BEGIN
+    IF clock_timestamp() > statement_timestamp() + interval '0.5 s' THEN
+        RAISE INFO 'Treadle is still at work';
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION is_attempt(phase text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT phase IN ('run', 'resume')
+$$;
+
+CREATE OR REPLACE FUNCTION passes(state text, optional bool) RETURNS bool
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT state IN ('succeeded', 'skipped') OR optional AND state IN ('failed', 'expired')
+$$;
+
+CREATE OR REPLACE FUNCTION is_quiet(job jobs) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT NOT job.claimed AND job.pending = 0
+$$;
+
+CREATE OR REPLACE FUNCTION is_held(job jobs, holder text, token bigint) RETURNS bool
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (job.claimed AND job.worker = holder AND job.token = token) IS TRUE
+$$;
+
+CREATE OR REPLACE FUNCTION in_brood(id text, brood text) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT id > brood || '.' AND id < brood || '/'
+$$;
+
+CREATE OR REPLACE FUNCTION dependents_of(id text, positions jsonb) RETURNS SETOF text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT split_part(id, '.', 1) || '.' || place FROM jsonb_array_elements_text(positions) place
+$$;
+
+-- The state of an unfinished job.
+CREATE OR REPLACE FUNCTION state_for(
+    held_up bool, phase text, started bool, run_at bigint, now bigint
+) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN held_up THEN 'waiting'
+        WHEN run_at <= now OR phase = 'gather' THEN 'queued'
+        WHEN started THEN 'retrying'
+        ELSE 'scheduled'
+    END
+$$;
+
+CREATE OR REPLACE FUNCTION expiry(phase text, run_at bigint, expires_in bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN is_attempt(phase) THEN run_at + expires_in END
+$$;
+
+CREATE OR REPLACE FUNCTION wake_time(state text, run_at bigint, deadline bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN state IN ('scheduled', 'retrying') THEN run_at ELSE deadline END
+$$;
+
+-- A *stream* is a queue and a job name. Its number, which is positive, is also the lane of its
+-- ungated jobs. Its gated jobs have a negative lane for each set of gate keys.
+CREATE OR REPLACE FUNCTION stream_of(queue text, name text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT hashtextextended(queue, digest(name)) & 9223372036854775807 | 1
+$$;
+
+CREATE OR REPLACE FUNCTION gated_lane(kin bigint, stream bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT (kin # stream) | (1::bigint << 63)
+$$;
+
+CREATE OR REPLACE FUNCTION keys_of(gates jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE AS $$
+    SELECT jsonb_path_query_array(gates, 'strict $[*][0]')
+$$;
+
+CREATE OR REPLACE FUNCTION lane_of(state text, queue text, name text, phase text, gates jsonb)
+RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN state <> 'queued' THEN NULL
+        WHEN gates IS NULL OR NOT is_attempt(phase) THEN stream_of(queue, name)
+        ELSE gated_lane(digest(keys_of(gates)::text), stream_of(queue, name))
+    END
+$$;
+
+-- The job's history with its open attempt, if it has one, added.
+CREATE OR REPLACE FUNCTION archived(job jobs, ending text, error text, now bigint) RETURNS jsonb
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN job.started_at IS NULL THEN job.history ELSE
+        CASE WHEN jsonb_array_length(job.history) >= {MAX_HISTORY} THEN job.history - 0
+            ELSE coalesce(job.history, '[]') END
+        || jsonb_build_array(jsonb_build_array(
+            job.attempts, job.worker, job.started_at, coalesce(job.finished_at, now), ending, error
+        ))
+    END
+$$;

@@ -1,0 +1,201 @@
+-- Choosing the next jobs for a worker, and starting them.
+
+-- The streams that have ungated jobs queued: one probe of the index for each, from the far end,
+-- as the entries of claimed jobs pile up at the near one.
+CREATE OR REPLACE FUNCTION ready_streams() RETURNS SETOF stream LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE ready AS (
+        (SELECT lane, queue, name FROM jobs WHERE lane > 0 ORDER BY lane DESC LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM ready, LATERAL (
+            SELECT lane, queue, name FROM jobs WHERE lane > 0 AND lane < ready.lane
+            ORDER BY lane DESC LIMIT 1
+        ) next
+    )
+    SELECT * FROM ready
+$$;
+
+CREATE OR REPLACE FUNCTION in_scope(queue text, name text, names text[], served text[], room jsonb)
+RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT name = ANY (names) AND (served IS NULL OR queue = ANY (served))
+        AND coalesce((room->queue)::bigint, 1) > 0
+$$;
+
+CREATE OR REPLACE FUNCTION is_claimable(job jobs, only_root text, now bigint) RETURNS bool
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT ((job.deadline IS NULL OR job.deadline > now)
+        AND (only_root IS NULL OR only_root IN (job.root, job.id))) IS TRUE
+$$;
+
+CREATE OR REPLACE FUNCTION claim_bytes(job jobs) RETURNS int LANGUAGE sql IMMUTABLE AS $$
+    SELECT octet_length(job.payload) + coalesce(octet_length(job.plan), 0)
+$$;
+
+-- Works in rounds. Each merges the first few ungated jobs of every stream with what the first
+-- lanes offer, and takes jobs in order until the best one may be among those that it has not seen.
+-- `claims` has a batch for each round.
+CREATE OR REPLACE FUNCTION claim(
+    worker_id text, this_call bigint, names text[], served text[], only_root text, free int,
+    clock bigint, OUT claims json[], OUT wake_in bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint := time_by(clock);
+    limited bool;
+    gated bool;
+    room jsonb;  -- how many more claims each paused or limited queue allows
+    streams bigint[];
+    depth int;
+    rounds int := 0;
+    wasted int := 0;
+    bytes bigint := 0;
+    offers offer[];
+    passed bigint[] := '{}';
+    last_rank bigint := -9223372036854775807;
+    last_seq bigint := 0;
+    next record;
+    more bool;
+    chosen tid[];
+    seen offer[];
+    begun record;
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(lock_named('queues'));
+    SELECT EXISTS (
+        SELECT FROM queues
+        WHERE concurrency IS NOT NULL AND NOT paused AND (served IS NULL OR name = ANY (served))
+    ), (SELECT jsonb_object_agg(name, 0) FROM queues WHERE paused) INTO limited, room;
+    gated := lanes_need_a_look(names, served, only_root, room, now);
+    IF gated OR limited THEN
+        PERFORM pg_advisory_xact_lock(lock_named('gates'));
+        now := time_by(clock);
+    END IF;
+    IF gated AND take_in_news(free, now) THEN
+        wake_in := 0;
+    END IF;
+
+    LOOP
+        IF limited THEN
+            room := queue_room();
+        END IF;
+        streams := ARRAY(
+            SELECT s.stream FROM ready_streams() s
+            WHERE in_scope(s.queue, s.name, names, served, room)
+        );
+        IF gated THEN
+            offers := gated_offers(
+                first_lanes(names, served, only_root, room, passed, greatest(free, 32, wasted), now),
+                only_root, free, now
+            );
+        END IF;
+        EXIT WHEN streams = '{}' AND offers IS NULL;
+        -- Later rounds look deeper, in case one stream outranks all the others.
+        depth := least(free, (free / greatest(cardinality(streams), 1) + 1::bigint) << least(rounds, 20));
+        rounds := rounds + 1;
+        more := false;
+        chosen := '{}';
+        seen := '{}';
+        FOR next IN
+            SELECT j.*, 0 AS place FROM unnest(streams) stream, LATERAL (
+                SELECT *, row_number() OVER () = depth AS edge FROM (
+                    SELECT ctid AS at, -priority AS rank, seq, queue, claim_bytes(j) AS bytes
+                    FROM jobs j
+                    WHERE lane = stream AND (-priority, seq) > (last_rank, last_seq)
+                        AND is_claimable(j, only_root, now)
+                    ORDER BY -priority, seq LIMIT depth
+                ) front
+            ) j
+            UNION ALL
+            SELECT CASE WHEN o.shut IS NULL THEN o.at END, o.rank, o.seq, o.queue, o.bytes, o.edge,
+                o.ordinality
+            FROM unnest(offers) WITH ORDINALITY o
+            ORDER BY rank, seq, place
+        LOOP
+            IF next.place > 0 THEN
+                seen := array_append(seen, offers[next.place]);
+            ELSE
+                last_rank := next.rank;
+                last_seq := next.seq;
+            END IF;
+            more := next.edge;
+            IF next.at IS NOT NULL THEN
+                chosen := array_append(chosen, next.at);
+                bytes := bytes + next.bytes;
+                IF room ? next.queue THEN
+                    room := room || jsonb_build_object(next.queue, (room->next.queue)::bigint - 1);
+                    more := more OR room->next.queue = '0';
+                END IF;
+            END IF;
+            EXIT WHEN more OR cardinality(chosen) = free OR bytes >= {CLAIM_BYTES};
+        END LOOP;
+
+        IF seen <> '{}' THEN
+            PERFORM pass_gates(seen, only_root IS NULL, now);
+        END IF;
+        begun := start(chosen, worker_id, this_call, now);
+        IF seen <> '{}' THEN
+            passed := passed || move_lanes(seen, only_root IS NULL);
+        END IF;
+        IF begun.jobs > 0 THEN
+            claims := claims || begun.claims;
+            free := free - begun.jobs;
+        ELSE
+            wasted := wasted + greatest(cardinality(seen), 64);
+        END IF;
+        EXIT WHEN free = 0;
+        IF bytes >= {CLAIM_BYTES} OR wasted >= 1536 THEN
+            wake_in := 0;
+            EXIT;
+        ELSIF begun.jobs < cardinality(chosen) THEN
+            -- Whoever has locked the others will probably start them, but may not.
+            wake_in := least(wake_in, {LOOK_AGAIN});
+        ELSE
+            EXIT WHEN NOT more;
+        END IF;
+    END LOOP;
+    IF free = 0 THEN
+        wake_in := NULL;
+    END IF;
+END $$;
+
+-- The caller holds the gate lock, so no other claim on a limited queue is under way.
+CREATE OR REPLACE FUNCTION queue_room() RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    taken jsonb := (
+        SELECT jsonb_object_agg(queue, claims)
+        FROM (SELECT queue, count(*) AS claims FROM jobs WHERE claimed GROUP BY queue) counted
+    );
+BEGIN
+    RETURN (
+        SELECT jsonb_object_agg(
+            name, CASE WHEN paused THEN 0 ELSE concurrency - coalesce((taken->name)::bigint, 0) END
+        ) FROM queues WHERE paused OR concurrency IS NOT NULL
+    );
+END $$;
+
+-- Claims those of the jobs that nobody has locked or changed since they were chosen.
+CREATE OR REPLACE FUNCTION start(
+    chosen tid[], worker_id text, this_call bigint, now bigint, OUT jobs int, OUT claims json
+) LANGUAGE plpgsql AS $$
+DECLARE
+    facts json[];
+BEGIN
+    WITH begun AS (
+        UPDATE jobs j SET
+            state = 'running', claimed = true, worker = worker_id, exchange = this_call,
+            token = token + 1, lane = NULL, reason = NULL, deadline = NULL, wake_at = NULL,
+            attempts = attempts + is_attempt(phase)::int,
+            started = started OR is_attempt(phase),
+            started_at = CASE WHEN is_attempt(phase) THEN now ELSE started_at END
+        FROM unnest(chosen) at,
+            LATERAL (SELECT ctid FROM jobs WHERE ctid = at FOR UPDATE SKIP LOCKED) free
+        WHERE j.ctid = free.ctid AND free.ctid = at
+        RETURNING
+            json_build_array(
+                id, token, name, kind, phase, queue, priority, attempts, crashes, run_at, payload,
+                options, tries, logs, parent, root, CASE phase WHEN 'gather' THEN plan END, closing,
+                timed_out
+            ) AS claim,
+            CASE WHEN is_attempt(phase) THEN fact('started', j, NULL, NULL) END AS fact
+    )
+    SELECT count(*), json_agg(claim), array_agg(fact) FILTER (WHERE fact IS NOT NULL)
+    INTO jobs, claims, facts FROM begun;
+    PERFORM record(facts, now);
+END $$;

@@ -1,0 +1,84 @@
+-- How many jobs are in each state, and how many finished in each minute.
+
+CREATE OR REPLACE FUNCTION count_change() RETURNS trigger
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    IF TG_OP = 'UPDATE' THEN
+        INSERT INTO count_changes SELECT state, queue, name, sum(jobs) FROM (
+            SELECT state, queue, name, 1 AS jobs FROM new_rows
+            UNION ALL
+            SELECT state, queue, name, -1 FROM old_rows
+        ) moved GROUP BY state, queue, name HAVING sum(jobs) <> 0;
+    ELSIF TG_OP = 'INSERT' THEN
+        INSERT INTO count_changes SELECT state, queue, name, count(*) FROM new_rows GROUP BY 1, 2, 3;
+    ELSE
+        INSERT INTO count_changes SELECT state, queue, name, -count(*) FROM old_rows GROUP BY 1, 2, 3;
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER count_inserts AFTER INSERT ON jobs
+REFERENCING NEW TABLE AS new_rows EXECUTE FUNCTION count_change();
+
+CREATE OR REPLACE TRIGGER count_updates AFTER UPDATE ON jobs
+REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows EXECUTE FUNCTION count_change();
+
+CREATE OR REPLACE TRIGGER count_deletes AFTER DELETE ON jobs
+REFERENCING OLD TABLE AS old_rows EXECUTE FUNCTION count_change();
+
+CREATE OR REPLACE VIEW present_counts AS
+SELECT state, queue, name, sum(jobs)::bigint AS jobs
+FROM (TABLE counts UNION ALL TABLE count_changes) parts
+GROUP BY state, queue, name HAVING sum(jobs) > 0;
+
+-- Adds a bounded number of changes to the totals, unless another transaction is doing that.
+CREATE OR REPLACE FUNCTION fold() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_xact_lock(lock_named('totals')) THEN
+        RETURN;
+    END IF;
+    WITH taken AS (
+        DELETE FROM count_changes
+        WHERE ctid = ANY (ARRAY(SELECT ctid FROM count_changes LIMIT 50000)) RETURNING *
+    )
+    INSERT INTO counts SELECT state, queue, name, sum(jobs) FROM taken GROUP BY 1, 2, 3
+    ON CONFLICT (state, queue, name) DO UPDATE SET jobs = counts.jobs + excluded.jobs;
+    DELETE FROM counts WHERE jobs = 0;
+
+    WITH taken AS (
+        DELETE FROM finishes WHERE ctid = ANY (ARRAY(SELECT ctid FROM finishes LIMIT 50000))
+        RETURNING *
+    )
+    INSERT INTO activity SELECT minute, state, sum(jobs) FROM taken GROUP BY 1, 2
+    ON CONFLICT (minute, state) DO UPDATE SET jobs = activity.jobs + excluded.jobs;
+END $$;
+
+CREATE OR REPLACE FUNCTION read_counts() RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    -- Callers' transactions never fold, and they may be the only writers.
+    PERFORM fold() WHERE EXISTS (SELECT FROM count_changes OFFSET 10000);
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(queue, name, state, jobs) FROM present_counts
+        ORDER BY state COLLATE "C", queue COLLATE "C", name COLLATE "C"
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION read_activity() RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(minute, state, sum(jobs))
+        FROM (TABLE activity UNION ALL TABLE finishes) parts
+        GROUP BY minute, state ORDER BY minute, state
+    ));
+END $$;
+
+-- Where in `jobs_listed` the jobs are that match. A null matches anything.
+CREATE OR REPLACE FUNCTION shelves(states text[], of_name text, of_queue text, top_level bool)
+RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT shelf(state, queue, name, top) FROM present_counts, unnest('{t,f}'::bool[]) top
+        WHERE (states IS NULL OR state = ANY (states)) AND name = coalesce(of_name, name)
+            AND queue = coalesce(of_queue, queue) AND (top OR NOT top_level)
+    );
+END $$;

@@ -1,0 +1,117 @@
+-- Facts, kept in batches.
+--
+-- Batches are numbered before they commit, and commit in any order, so a reader's place cannot be
+-- a number. It is a snapshot: the reader has had the batches of every transaction visible in it.
+-- To go on it takes a newer snapshot, and reads what is visible only in that, in order of number.
+
+CREATE OR REPLACE FUNCTION fact(what text, job jobs, reason text, data text) RETURNS json
+LANGUAGE sql STABLE AS $$
+    SELECT json_build_array(what, job.kind, job.id, job.name, job.attempts, job.root, reason, data)
+$$;
+
+CREATE OR REPLACE FUNCTION record(news json[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF cardinality(news) > {BATCH} THEN
+        PERFORM record(array_agg(fact ORDER BY place), now)
+        FROM unnest(news) WITH ORDINALITY list (fact, place)
+        GROUP BY (place - 1) / {BATCH} ORDER BY (place - 1) / {BATCH};
+    ELSIF cardinality(news) > 0 THEN
+        INSERT INTO events (time, size, facts) VALUES (now, cardinality(news), to_json(news));
+    END IF;
+END $$;
+
+-- The batches that this transaction has recorded.
+CREATE OR REPLACE FUNCTION own_facts() RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    own xid8 := pg_current_xact_id_if_assigned();
+BEGIN
+    RETURN (SELECT json_agg(facts ORDER BY seq + 0) FROM events WHERE xid = own);
+END $$;
+
+-- The reader has had all of `had`, and of `upto`, if that is given, the batches before `from_seq`.
+-- The reply is a verdict on that place, the batches, each with the snapshots between which it
+-- lies, and the snapshot to go on from if there are no more.
+CREATE OR REPLACE FUNCTION read_events(
+    had pg_snapshot, upto pg_snapshot, from_seq bigint, most bigint
+) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    present pg_snapshot := pg_current_snapshot();
+    batch record;
+    batches json[] := '{}';
+BEGIN
+    IF had IS NULL THEN
+        RETURN json_build_array('good', batches, present);
+    ELSIF pg_snapshot_xmax(coalesce(upto, had)) > pg_snapshot_xmax(present) THEN
+        RETURN json_build_array('foreign', batches, NULL);
+    ELSIF has_missed(coalesce(upto, had))
+        OR has_missed(had) AND from_seq <= (SELECT trimmed_seq FROM treadle)
+    THEN
+        RETURN json_build_array('expired', batches, NULL);
+    END IF;
+    LOOP
+        IF upto IS NULL THEN
+            upto := present;
+            from_seq := least(
+                (SELECT min(seq + 0) FROM events WHERE xid >= pg_snapshot_xmax(had)
+                    AND xid < pg_snapshot_xmax(present)),
+                (SELECT min(seq + 0) FROM events WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(had))))
+            );
+        END IF;
+        FOR batch IN
+            SELECT * FROM events WHERE seq >= from_seq
+                AND pg_visible_in_snapshot(xid, upto) AND NOT pg_visible_in_snapshot(xid, had)
+            ORDER BY seq
+        LOOP
+            batches := batches || json_build_array(had, upto, batch.seq, batch.time, batch.facts);
+            most := most - batch.size;
+            IF most <= 0 THEN
+                RETURN json_build_array('good', batches, NULL);
+            END IF;
+        END LOOP;
+        EXIT WHEN upto::text = present::text;
+        had := upto;
+        upto := NULL;
+    END LOOP;
+    RETURN json_build_array('good', batches, present);
+END $$;
+
+-- Whether a transaction that is not visible in the snapshot may have had its batches trimmed.
+CREATE OR REPLACE FUNCTION has_missed(had pg_snapshot) RETURNS bool LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    gone treadle := (SELECT treadle FROM treadle);
+BEGIN
+    -- After a restore into another cluster, the numbers on record belong to the old one.
+    RETURN gone.trimmed_xid < pg_snapshot_xmax(pg_current_snapshot()) AND (
+        gone.trimmed_xid >= pg_snapshot_xmax(had) OR EXISTS (
+            SELECT FROM pg_snapshot_xip(had) open
+            WHERE open <= gone.trimmed_xid AND open <> ALL (gone.spared_xids)
+                AND (SELECT xid FROM events WHERE xid = open LIMIT 1) IS NULL
+        )
+    );
+END $$;
+
+-- Drops the batches of the first transactions, up to one that has a batch as late as `cutoff`.
+CREATE OR REPLACE FUNCTION trim_events(cutoff bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    unborn xid8 := pg_snapshot_xmax(pg_current_snapshot());
+    gone record;
+BEGIN
+    WITH first AS (
+        SELECT xid, bool_or(time >= cutoff) OVER (ORDER BY xid) AS young
+        FROM (SELECT xid, time FROM events ORDER BY xid LIMIT {BATCH}) oldest
+    ), dropped AS (
+        DELETE FROM events
+        WHERE xid <= (SELECT xid FROM first WHERE NOT young ORDER BY xid DESC LIMIT 1)
+        RETURNING xid, seq
+    )
+    SELECT count(*) AS batches, max(seq) AS seq, (array_agg(xid ORDER BY xid DESC))[1] AS xid,
+        ARRAY(SELECT pg_snapshot_xip(pg_current_snapshot())) AS open
+    INTO gone FROM dropped;
+    IF gone.batches > 0 THEN
+        UPDATE treadle SET
+            trimmed_xid = greatest(gone.xid, CASE WHEN trimmed_xid < unborn THEN trimmed_xid END),
+            trimmed_seq = greatest(gone.seq, trimmed_seq), spared_xids = gone.open;
+    END IF;
+    DELETE FROM events WHERE xid > unborn AND time < cutoff;  -- Restored from another cluster.
+    RETURN gone.batches;
+END $$;

@@ -1,0 +1,126 @@
+-- Slots and throttles. A gate is a JSON array of its key, size and interval.
+--
+-- Slots are counted, not kept in a counter. A throttle is kept as the time at which its bucket is
+-- full again; each token taken moves that on by one interval.
+
+-- The jobs of these lanes in the order of their turns, each marked if a gate would be shut by the
+-- time it came, and then an edge. It changes nothing: the claim may take only the first few.
+--
+-- An offer's `seq` is the latest so far, which sorts it among ungated jobs without reordering these.
+CREATE OR REPLACE FUNCTION gated_offers(first front, only_root text, free int, now bigint)
+RETURNS offer[] LANGUAGE plpgsql AS $$
+DECLARE
+    depth int := CASE WHEN first.has_more THEN 1 ELSE free / greatest(first.kins, 1) + 1 END;
+    next offer;
+    offers offer[];
+    latest bigint := 0;
+    stopped tid[] := '{}';
+    known bigint[] := '{}';  -- the gates met so far
+    levels bigint[];         -- for each, the slots taken or when its bucket is full
+    after bigint[];          -- the same, should the job pass
+    one jsonb;
+    pace bigint;
+    place int;
+BEGIN
+    IF first.lanes IS NULL THEN
+        RETURN NULL;
+    END IF;
+    FOR next IN
+        SELECT at, first.rank, seq, queue, bytes, false, lane, id, gates, NULL FROM (
+            SELECT j.*, l.ctid AS lane, l.turn,
+                CASE WHEN j.at IS NULL THEN 0
+                    ELSE row_number() OVER (PARTITION BY l.kin ORDER BY j.seq) END AS lap
+            FROM (SELECT ctid, kin, stream, turn FROM lanes WHERE ctid = ANY (first.lanes)) l
+            LEFT JOIN LATERAL (
+                SELECT ctid AS at, seq, queue, claim_bytes(j) AS bytes, id, gates FROM jobs j
+                WHERE lane = gated_lane(l.kin, l.stream) AND -priority <= first.rank
+                    AND is_claimable(j, only_root, now)
+                ORDER BY -priority, seq LIMIT depth FOR UPDATE SKIP LOCKED
+            ) j ON true
+        ) lined_up
+        WHERE lap <= depth ORDER BY lap, turn, seq
+    LOOP
+        CONTINUE WHEN next.lane = ANY (stopped);
+        FOR i IN 0 .. coalesce(jsonb_array_length(next.gates), 0) - 1 LOOP
+            one := next.gates->i;
+            pace := (one->2)::bigint;
+            place := array_position(known, digest(one->>0));
+            IF place IS NULL THEN
+                known := array_append(known, digest(one->>0));
+                place := cardinality(known);
+                levels[place] := gate_level(known[place], pace > 0, now);
+            END IF;
+            after[i] := place;
+            IF (CASE WHEN pace = 0 THEN levels[place] >= (one->1)::bigint
+                ELSE levels[place] - ((one->1)::bigint - 1) * pace > now END)
+            THEN
+                next.shut := one->>0;
+                stopped := array_append(stopped, next.lane);
+                EXIT;
+            END IF;
+        END LOOP;
+        IF next.at IS NOT NULL AND next.shut IS NULL THEN
+            FOR i IN 0 .. jsonb_array_length(next.gates) - 1 LOOP
+                levels[after[i]] := levels[after[i]] + greatest((next.gates->i->2)::bigint, 1);
+            END LOOP;
+            latest := greatest(latest, next.seq);
+            free := free - 1;
+        END IF;
+        next.seq := latest;
+        offers := array_append(offers, next);
+        EXIT WHEN free = 0;
+    END LOOP;
+    next := offers[cardinality(offers)];
+    next.edge := true;
+    offers[cardinality(offers)] := next;
+    RETURN offers;
+END $$;
+
+CREATE OR REPLACE FUNCTION gate_level(wanted bigint, throttle bool, now bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF throttle THEN
+        RETURN greatest((SELECT full_at FROM throttles WHERE gate = wanted), now);
+    END IF;
+    RETURN (SELECT count(*) FROM slots WHERE gate = wanted);
+END $$;
+
+-- Takes the slots and tokens of the jobs that pass, and sets a timer for each shut throttle.
+CREATE OR REPLACE FUNCTION pass_gates(seen offer[], tell bool, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    WITH met AS (
+        SELECT o.id, o.shut, one->>0 AS key, (one->1)::bigint AS size, (one->2)::bigint AS pace
+        FROM unnest(seen) o, jsonb_array_elements(o.gates) one
+        WHERE o.shut IS NULL OR o.shut = one->>0
+    ), taken AS (
+        INSERT INTO slots SELECT digest(key), size, key, id FROM met WHERE pace = 0 AND shut IS NULL
+    )
+    INSERT INTO throttles AS t
+    SELECT digest(key), size, full_at, full_at - (size - 1) * pace, awaited, key FROM (
+        SELECT key, min(size) AS size, max(pace) AS pace, count(shut) > 0 AS awaited,
+            greatest((SELECT full_at FROM throttles WHERE gate = digest(met.key)), now)
+                + coalesce(sum(pace) FILTER (WHERE shut IS NULL), 0)::bigint AS full_at
+        FROM met WHERE pace > 0 GROUP BY key OFFSET 0
+    ) buckets
+    ON CONFLICT (gate) DO UPDATE SET
+        size = excluded.size, full_at = excluded.full_at, opens_at = excluded.opens_at,
+        awaited = t.awaited OR excluded.awaited;
+
+    IF tell THEN
+        PERFORM record(ARRAY(
+            SELECT fact('limited', j, o.shut, NULL) FROM unnest(seen) o JOIN jobs j ON j.ctid = o.at
+            WHERE o.shut IS NOT NULL
+        ), now);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION free_slots(ids text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH freed AS (DELETE FROM slots WHERE job = ANY (ids) RETURNING gate, holder)
+    INSERT INTO vacancies (gate, slots)
+    SELECT gate, count(*) FROM freed WHERE holder IS NULL GROUP BY gate;
+    IF FOUND THEN
+        PERFORM ring();
+    END IF;
+END $$;

@@ -1,0 +1,152 @@
+-- Enqueueing. It may run inside a caller's transaction, of any length and isolation level, so it
+-- only appends, and locks nothing but its own unique keys and the unstarted job that it debounces.
+
+-- Each of `batch` has the fields of `NewJob`. A step goes on with its name, phase, upstreams,
+-- optional, ends_run and dependents. An id that is already stored is a repeat, and is left out.
+CREATE OR REPLACE FUNCTION insert_jobs(batch jsonb, run_id text, root_id text, now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    facts json[];
+    gated tid[];
+BEGIN
+    WITH given AS (
+        SELECT job, job->>1 AS name, job->>2 AS queue, coalesce(job->>13, 'run') AS phase,
+            coalesce((job->>8)::bigint, now + (job->7)::bigint) AS run_at,
+            (job->>9)::bigint AS expires_in, nullif(job->10, '[]') AS gates,
+            coalesce(jsonb_array_length(job->14), 0) AS blockers
+        FROM jsonb_array_elements(batch) WITH ORDINALITY list (job, place) WHERE pulse(place)
+    ), placed AS (
+        SELECT *, state_for(blockers > 0, phase, false, run_at, now) AS state,
+            CASE WHEN blockers = 0 THEN expiry(phase, run_at, expires_in) END AS deadline
+        FROM given
+    ), inserted AS (
+        INSERT INTO jobs AS j (
+            id, name, queue, priority, payload, options, kind, unique_key, step, upstreams,
+            optional, ends_run, dependents, parent, root, enqueued_at, run_at, expires_in, gates,
+            phase, blockers, state, deadline, lane, wake_at
+        )
+        SELECT job->>0, name, queue, (job->3)::bigint, job->>4, job->>5, job->>6,
+            nullif(job->11, 'null'), job->>12, nullif(job->14, '[]'), (job->15)::bool IS TRUE,
+            (job->16)::bool IS TRUE, nullif(job->17, '[]'), run_id, root_id, now, run_at,
+            expires_in, gates, phase, blockers, state, deadline,
+            lane_of(state, queue, name, phase, gates), wake_time(state, run_at, deadline)
+        FROM placed ON CONFLICT (id) DO NOTHING
+        RETURNING j.ctid, j.lane, fact('enqueued', j, NULL, NULL)
+    )
+    SELECT array_agg(fact), array_agg(ctid) FILTER (WHERE lane < 0) INTO facts, gated FROM inserted;
+    IF facts IS NOT NULL THEN
+        PERFORM record(facts, now), announce(gated);
+    END IF;
+END $$;
+
+-- Returns the holder's id, by position, for each job that was not created.
+CREATE OR REPLACE FUNCTION enqueue(batch jsonb, now bigint) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    holders jsonb;
+    repeated record;
+BEGIN
+    IF NOT batch @? 'strict $[*][11] ? (@.type() == "array")' THEN
+        PERFORM insert_jobs(batch, NULL, NULL, now);
+        RETURN '{}';
+    END IF;
+
+    holders := take_keys(batch, now);
+    PERFORM insert_jobs(jsonb_agg(job), NULL, NULL, now)
+    FROM jsonb_array_elements(batch) WITH ORDINALITY list (job, place)
+    WHERE NOT holders ? (place - 1)::text;
+    FOR repeated IN
+        SELECT DISTINCT ON (holder) holder, batch->place::int AS job
+        FROM jsonb_each_text(holders) held (place, holder)
+        WHERE batch->place::int->11->>1 = 'trailing' ORDER BY holder, place::int DESC
+    LOOP
+        PERFORM debounce(repeated.holder, repeated.job, now);
+    END LOOP;
+    RETURN holders::json;
+END $$;
+
+CREATE OR REPLACE FUNCTION key_hash(key text) RETURNS bytea LANGUAGE sql STABLE AS $$
+    SELECT sha256(convert_to(key, 'UTF8'))
+$$;
+
+CREATE OR REPLACE FUNCTION holds_key(job jobs, now bigint) RETURNS bool
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE job.unique_key->>1
+        WHEN 'idempotent' THEN job.finished_at IS NULL OR job.state IN ('succeeded', 'failed')
+            AND job.finished_at + (job.unique_key->2)::bigint > now
+        WHEN 'leading' THEN job.enqueued_at + (job.unique_key->2)::bigint > now
+        WHEN 'trailing' THEN job.finished_at IS NULL AND job.token = 0 AND job.request IS NULL
+        ELSE false
+    END
+$$;
+
+-- Gives each free key to the first job that wants it. Returns, by position, the holder that each of
+-- the others gets.
+CREATE OR REPLACE FUNCTION take_keys(batch jsonb, now bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    wanted record;
+    holder text;
+    places text[];
+    holders text[];
+BEGIN
+    FOR wanted IN
+        SELECT key_hash(job->11->>0) AS hash, array_agg(job->>0 ORDER BY place) AS ids,
+            array_agg(place - 1 ORDER BY place) AS places
+        FROM jsonb_array_elements(batch) WITH ORDINALITY list (job, place)
+        WHERE job->11 <> 'null' AND (SELECT id FROM jobs WHERE id = job->>0) IS NULL
+        GROUP BY 1 ORDER BY 1
+    LOOP
+        holder := take_key(wanted.hash, wanted.ids[1], now);
+        FOR i IN 1 .. cardinality(wanted.ids) LOOP
+            IF wanted.ids[i] <> holder THEN
+                places := array_append(places, wanted.places[i]::text);
+                holders := array_append(holders, holder);
+            END IF;
+            PERFORM send_pulse() WHERE wanted.places[i] % 1024 = 1023;
+        END LOOP;
+    END LOOP;
+    RETURN coalesce(jsonb_object(places, holders), '{}');
+END $$;
+
+-- Locks a key and returns its holder, which is `taker` if it was free. Under REPEATABLE READ, a key
+-- that has changed hands since the snapshot raises a serialization failure, as any such row does.
+CREATE OR REPLACE FUNCTION take_key(wanted bytea, taker text, now bigint) RETURNS text
+LANGUAGE plpgsql AS $$
+DECLARE
+    holder record;
+BEGIN
+    INSERT INTO keys VALUES (wanted, taker) ON CONFLICT (hash) DO UPDATE SET job = taker WHERE false;
+    IF FOUND THEN
+        RETURN taker;
+    END IF;
+    SELECT id, unique_key->>1 AS mode INTO holder FROM jobs j
+    WHERE id = (SELECT job FROM keys WHERE hash = wanted) AND holds_key(j, now);
+    IF FOUND AND (holder.mode <> 'trailing' OR lock_if_unstarted(holder.id, now)) THEN
+        RETURN holder.id;
+    END IF;
+    UPDATE keys SET job = taker WHERE hash = wanted;
+    RETURN taker;
+END $$;
+
+-- A row that a worker claims while we wait for it would stay locked although it no longer matches,
+-- and the worker could not settle it until the caller commits. The exception undoes that lock.
+CREATE OR REPLACE FUNCTION lock_if_unstarted(job_id text, now bigint) RETURNS bool
+LANGUAGE plpgsql AS $$
+BEGIN
+    SELECT id INTO STRICT job_id FROM jobs j WHERE id = job_id AND holds_key(j, now) FOR UPDATE;
+    RETURN true;
+EXCEPTION WHEN no_data_found THEN
+    RETURN false;
+END $$;
+
+CREATE OR REPLACE FUNCTION debounce(holder text, job jsonb, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE jobs SET
+        payload = job->>4, options = job->>5, gates = nullif(job->10, '[]'),
+        run_at = least(
+            coalesce((job->>8)::bigint, now + (job->7)::bigint),
+            enqueued_at + nullif((job->11->2)::bigint, 0)
+        )
+    WHERE id = holder;
+    PERFORM proceed(ARRAY[holder], true, now);
+END $$;

@@ -1,0 +1,206 @@
+-- The lanes in which gated jobs wait.
+--
+-- A lane is the queued jobs of one stream that have the same gate keys. It is *open*, and so looked
+-- at by claims, or it waits on one shut gate. When that gate gets room, only its first lanes are
+-- opened; a claim that leaves room at a gate opens the next. So the work of a claim does not depend
+-- on how many jobs or lanes wait.
+--
+-- Only the holder of the gate lock changes lanes or fills gates. Everybody else leaves news, which
+-- commits with the change that it tells of. So a claim that shuts or drops a lane because it cannot
+-- yet see such a change loses nothing: a later claim finds the news.
+
+-- Tells workers that jobs have been queued or given a timer. `gated` are those now in a lane.
+CREATE OR REPLACE FUNCTION announce(gated tid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    back bigint;
+BEGIN
+    IF gated IS NOT NULL THEN
+        back := nextval('turns');
+        INSERT INTO arrivals
+        SELECT digest(keys_of(gates)::text), stream_of(queue, name), 0, rank, back, seq, queue, name,
+            keys_of(gates)
+        FROM (
+            SELECT DISTINCT ON (lane) -priority AS rank, seq, queue, name, gates
+            FROM unnest(gated) at JOIN jobs ON ctid = at ORDER BY lane, -priority, seq
+        ) heads ORDER BY seq;
+    END IF;
+    NOTIFY {channel};
+END $$;
+
+-- The streams that have lanes waiting on a gate, or open lanes for gate 0.
+CREATE OR REPLACE FUNCTION streams_at(wanted bigint) RETURNS SETOF stream LANGUAGE sql STABLE AS $$
+    WITH RECURSIVE waiting AS (
+        (SELECT stream, queue, name FROM lanes WHERE gate = wanted ORDER BY -stream LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM waiting, LATERAL (
+            SELECT stream, queue, name FROM lanes WHERE gate = wanted AND -stream > -waiting.stream
+            ORDER BY -stream LIMIT 1
+        ) next
+    )
+    SELECT * FROM waiting
+$$;
+
+CREATE OR REPLACE FUNCTION lanes_need_a_look(
+    names text[], served text[], only_root text, room jsonb, now bigint
+) RETURNS bool LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN only_root IS NOT NULL
+        OR (SELECT seq FROM vacancies ORDER BY seq DESC LIMIT 1) IS NOT NULL
+        OR (SELECT turn FROM arrivals ORDER BY turn DESC LIMIT 1) IS NOT NULL
+        OR EXISTS (SELECT FROM throttles WHERE awaited AND opens_at <= now)
+        OR EXISTS (SELECT FROM streams_at(0) s WHERE in_scope(s.queue, s.name, names, served, room));
+END $$;
+
+-- Brings the lanes up to date with a bounded amount of news. True if there may be more.
+-- Arrivals are taken from both ends, so that a backlog of them does not hold up a new job.
+CREATE OR REPLACE FUNCTION take_in_news(free int, now bigint) RETURNS bool LANGUAGE plpgsql AS $$
+DECLARE
+    most int := greatest(free, 400);
+    taken int;
+    opened int;
+    gates bigint[];
+    widths bigint[];
+BEGIN
+    WITH news AS (
+        DELETE FROM arrivals WHERE ctid = ANY (
+            ARRAY(SELECT ctid FROM arrivals ORDER BY turn LIMIT most)
+            || ARRAY(SELECT ctid FROM arrivals ORDER BY turn DESC LIMIT 100)
+        ) RETURNING *
+    ), joined AS (
+        -- A new lane goes to the back of the round, unless its keys already have a place in it.
+        INSERT INTO lanes AS l
+        SELECT DISTINCT ON (kin, stream) kin, stream, 0, rank,
+            coalesce(
+                (SELECT turn FROM lanes WHERE kin = news.kin LIMIT 1),
+                min(turn) OVER (PARTITION BY kin)
+            ), head, queue, name, keys
+        FROM news ORDER BY kin, stream, rank, head
+        ON CONFLICT (kin, stream) DO UPDATE SET gate = 0, rank = excluded.rank, head = excluded.head
+        WHERE (excluded.rank, excluded.head) < (l.rank, l.head)
+        RETURNING 1
+    )
+    SELECT (SELECT count(*) FROM news), (SELECT count(*) FROM joined) INTO taken, opened;
+
+    WITH freed AS (
+        DELETE FROM vacancies WHERE seq > 0 RETURNING gate, slots
+    ), refilled AS (
+        UPDATE throttles SET awaited = false WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM throttles WHERE awaited AND opens_at <= now
+            ORDER BY opens_at LIMIT most
+        )) RETURNING gate, 1
+    )
+    SELECT array_agg(gate), array_agg(slots) INTO gates, widths FROM (
+        SELECT gate, sum(slots) AS slots FROM (TABLE freed UNION ALL TABLE refilled) both_kinds
+        GROUP BY gate
+    ) added;
+    PERFORM reopen(gates, widths);
+    RETURN taken >= most OR coalesce(cardinality(gates), 0) >= most;
+END $$;
+
+-- For each of these gates, opens that many of the first lanes of every stream that waits on it.
+CREATE OR REPLACE FUNCTION reopen(gates bigint[], widths bigint[]) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    IF gates IS NULL THEN
+        RETURN;
+    END IF;
+    UPDATE lanes l SET gate = 0
+    FROM unnest(gates, widths) room (gate, width), streams_at(room.gate) s, LATERAL (
+        SELECT ctid FROM lanes WHERE gate = room.gate AND -stream = -s.stream
+        ORDER BY rank, turn, head LIMIT room.width
+    ) front
+    WHERE l.ctid = front.ctid;
+    IF FOUND THEN
+        PERFORM ring();
+    END IF;
+END $$;
+
+-- A lane as one of those to look at, and what marks it as `passed` at one rank.
+CREATE OR REPLACE FUNCTION lane_mark(kin bigint, stream bigint, rank bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT kin # stream # rank
+$$;
+
+-- The lanes whose turn it is, all of one rank, and whether others of that rank come after them.
+CREATE OR REPLACE FUNCTION first_lanes(
+    names text[], served text[], only_root text, room jsonb, passed bigint[], most int, now bigint
+) RETURNS front LANGUAGE plpgsql AS $$
+DECLARE
+    first front;
+BEGIN
+    IF only_root IS NULL THEN
+        SELECT array_agg(ctid), min(rank), count(DISTINCT kin), count(*) = most INTO first FROM (
+            SELECT l.*, min(l.rank) OVER () AS best FROM streams_at(0) s, LATERAL (
+                SELECT ctid, kin, rank, turn, head FROM lanes
+                WHERE gate = 0 AND -stream = -s.stream AND lane_mark(kin, stream, rank) <> ALL (passed)
+                ORDER BY rank, turn, head LIMIT most
+            ) l
+            WHERE in_scope(s.queue, s.name, names, served, room) ORDER BY rank, turn, head LIMIT most
+        ) open WHERE rank = best;
+    ELSE  -- What a lane says of its first job need not hold for its first job of this run.
+        SELECT array_agg(l.ctid), j.rank, count(DISTINCT l.kin), false INTO first
+        FROM (SELECT ctid, * FROM lanes WHERE kin IS NOT NULL OFFSET 0) l, LATERAL (
+            SELECT -priority AS rank FROM jobs j
+            WHERE lane = gated_lane(l.kin, l.stream) AND is_claimable(j, only_root, now)
+            ORDER BY -priority, seq LIMIT 1
+        ) j
+        WHERE in_scope(l.queue, l.name, names, served, room)
+            AND lane_mark(l.kin, l.stream, j.rank) <> ALL (passed)
+        GROUP BY j.rank ORDER BY j.rank LIMIT 1;
+    END IF;
+    RETURN first;
+END $$;
+
+-- After a round, sends the lanes that were served to the back, drops the empty ones and, if it may
+-- `park`, makes those that met a shut gate wait on it. Returns the marks of the lanes that stay as
+-- they are although they gave nothing.
+CREATE OR REPLACE FUNCTION move_lanes(seen offer[], park bool) RETURNS bigint[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    back bigint := nextval('turns');
+    passed bigint[];
+    kins bigint[];
+    turns bigint[];
+    gates bigint[];
+    widths bigint[];
+BEGIN
+    WITH visited AS (
+        SELECT l.ctid AS at, l.kin, l.keys, visit.shut, visit.served, first.rank, first.seq,
+            lane_mark(l.kin, l.stream, visit.rank) AS mark,
+            back + max(visit.served) OVER (PARTITION BY l.kin) AS turn
+        FROM (
+            SELECT o.lane, min(o.rank) AS rank, digest(min(o.shut)) AS shut,
+                max(o.ordinality) FILTER (WHERE o.at IS NOT NULL AND o.shut IS NULL) AS served
+            FROM unnest(seen) WITH ORDINALITY o GROUP BY o.lane
+        ) visit
+        CROSS JOIN LATERAL (SELECT ctid, * FROM lanes WHERE ctid = visit.lane OFFSET 0) l
+        LEFT JOIN LATERAL (
+            SELECT -priority AS rank, seq FROM jobs WHERE lane = gated_lane(l.kin, l.stream)
+            ORDER BY -priority, seq LIMIT 1
+        ) first ON true
+    ), dropped AS (
+        DELETE FROM lanes l USING visited v WHERE l.ctid = v.at AND v.seq IS NULL
+    ), kept AS (
+        UPDATE lanes l SET
+            rank = v.rank, head = v.seq, turn = coalesce(v.turn, l.turn),
+            gate = CASE WHEN park THEN coalesce(v.shut, 0) ELSE l.gate END
+        FROM visited v WHERE l.ctid = v.at AND v.seq IS NOT NULL
+    ), spare AS (
+        -- A lane may have been opened for room that it did not use up, so the next in line get the
+        -- chance. Opening two for one reaches any amount of room in a few rounds.
+        SELECT digest(key) AS gate, 2 * count(*) AS width
+        FROM visited v, jsonb_array_elements_text(v.keys) key
+        GROUP BY 1 HAVING bool_or(digest(key) = v.shut) IS NOT TRUE
+    )
+    SELECT array_agg(mark) FILTER (WHERE shut IS NULL AND served IS NULL OR shut <> 0 AND NOT park),
+        array_agg(kin) FILTER (WHERE served > 0), array_agg(turn) FILTER (WHERE served > 0),
+        (SELECT array_agg(gate) FROM spare), (SELECT array_agg(width) FROM spare)
+    INTO passed, kins, turns, gates, widths FROM visited;
+
+    UPDATE lanes l SET turn = served.turn
+    FROM unnest(kins, turns) served (kin, turn),
+        LATERAL (SELECT ctid FROM lanes WHERE kin = served.kin AND turn < served.turn OFFSET 0) other
+    WHERE l.ctid = other.ctid;
+    PERFORM reopen(gates, widths);
+    RETURN passed;
+END $$;

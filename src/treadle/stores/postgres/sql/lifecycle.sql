@@ -1,0 +1,239 @@
+-- The state machine of the store contract, a set of jobs at a time. Callers hold the roots' locks.
+--
+-- A function that may bring steps to rest returns their ids. Its caller finishes its own changes
+-- first, and then gives them all to `pass_on`.
+
+-- A top-level job that has never had children needs no lock but that of its own row.
+CREATE OR REPLACE FUNCTION lock_roots(ids text[]) RETURNS bool LANGUAGE plpgsql AS $$
+DECLARE
+    roots text[] := ARRAY(
+        SELECT DISTINCT coalesce(root, id) FROM jobs
+        WHERE id = ANY (ids) AND (root IS NOT NULL OR brood IS NOT NULL)
+    );
+BEGIN
+    IF roots <> '{}' THEN
+        PERFORM FROM jobs WHERE id = ANY (roots) ORDER BY id FOR UPDATE;
+    END IF;
+    RETURN roots <> '{}';
+END $$;
+
+-- Puts jobs where they now belong. Call it whenever something stops holding them.
+-- `newly_due` counts their expiry from the `run_at` that they have just been given.
+CREATE OR REPLACE FUNCTION proceed(ids text[], newly_due bool, now bigint) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    gated tid[];
+    news bool;
+    leaving text[];
+    resting text[];
+BEGIN
+    IF ids IS NULL OR ids = '{}' THEN
+        RETURN NULL;
+    END IF;
+    WITH placed AS (
+        UPDATE jobs j SET (state, lane, deadline, wake_at) = (
+            SELECT new.state, lane_of(new.state, j.queue, j.name, j.phase, j.gates), due.deadline,
+                wake_time(new.state, j.run_at, due.deadline)
+            FROM state_for(
+                NOT is_quiet(j) OR j.blockers > 0, j.phase, j.started, j.run_at, now
+            ) new (state),
+            LATERAL (SELECT CASE
+                WHEN newly_due THEN expiry(j.phase, j.run_at, j.expires_in)
+                WHEN new.state <> 'queued' OR j.phase <> 'gather' THEN j.deadline
+            END) due (deadline)
+        )
+        WHERE j.id = ANY (ids) AND j.finished_at IS NULL AND pulse(j.seq)
+        RETURNING j.ctid, j.lane, j.wake_at
+    )
+    SELECT array_agg(ctid) FILTER (WHERE lane < 0), bool_or(coalesce(lane, wake_at) IS NOT NULL)
+    INTO gated, news FROM placed;
+    IF news THEN
+        PERFORM announce(gated);
+    END IF;
+
+    SELECT array_agg(id) FILTER (WHERE token > 0 AND (finished_at IS NOT NULL OR phase <> 'gather')),
+        array_agg(id) FILTER (WHERE finished_at IS NOT NULL AND parent IS NOT NULL)
+    INTO leaving, resting FROM jobs j WHERE id = ANY (ids) AND is_quiet(j);
+    IF leaving IS NOT NULL THEN
+        PERFORM free_slots(leaving);
+    END IF;
+    RETURN resting;
+END $$;
+
+-- Every job that finishes, however it does, finishes here. The rows must be locked.
+-- `reported` says that their workers have let go of them.
+CREATE OR REPLACE FUNCTION finish(endings ending[], reported bool, now bigint) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    facts json[];
+    leaving text[];
+    resting text[];
+BEGIN
+    IF endings IS NULL OR cardinality(endings) = 0 THEN
+        RETURN NULL;
+    END IF;
+    WITH ended AS (
+        UPDATE jobs j SET
+            state = e.state, reason = e.reason, finished_at = now,
+            lane = NULL, deadline = NULL, wake_at = NULL,
+            claimed = j.claimed AND NOT reported,
+            crashes = j.crashes + (e.reason IS NOT DISTINCT FROM {Reason.CRASHED})::int,
+            result = coalesce(e.result, j.result),
+            error = CASE WHEN num_nonnulls(e.reason, e.result, e.error) > 0 THEN e.error
+                ELSE j.error END
+        FROM unnest(endings) e WHERE j.ctid = e.at AND pulse(j.seq)
+        RETURNING j.id, j.state, j.token, j.parent, is_quiet(j) AS quiet,
+            fact(j.state, j, j.reason, e.error)
+    ), counted AS (
+        INSERT INTO finishes SELECT now - now % {MINUTE}, state, count(*) FROM ended GROUP BY state
+    )
+    SELECT array_agg(fact), array_agg(id) FILTER (WHERE quiet AND token > 0),
+        array_agg(id) FILTER (WHERE quiet AND parent IS NOT NULL)
+    INTO facts, leaving, resting FROM ended;
+    PERFORM record(facts, now);
+    IF leaving IS NOT NULL THEN
+        PERFORM free_slots(leaving);
+    END IF;
+    RETURN resting;
+END $$;
+
+-- Tells the dependents and parents of the steps that have come to rest, a wave at a time.
+CREATE OR REPLACE FUNCTION pass_on(resting text[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    passed text[];
+    failed text[];
+    freed text[];
+BEGIN
+    WHILE resting <> '{}' LOOP
+        SELECT array_agg(dependent) FILTER (WHERE passes(j.state, j.optional)),
+            array_agg(dependent) FILTER (WHERE NOT passes(j.state, j.optional))
+        INTO passed, failed
+        FROM jobs j, dependents_of(j.id, j.dependents) dependent WHERE j.id = ANY (resting);
+        IF failed IS NOT NULL THEN
+            resting := resting || cancel_downstream(failed, now);
+        END IF;
+        IF passed IS NOT NULL THEN
+            PERFORM unblock(passed, now);
+        END IF;
+
+        WITH told AS (
+            UPDATE jobs j SET pending = j.pending - rested.children
+            FROM (
+                SELECT parent, count(*) AS children FROM jobs WHERE id = ANY (resting)
+                GROUP BY parent
+            ) rested, LATERAL (SELECT ctid FROM jobs WHERE id = rested.parent FOR UPDATE) run
+            WHERE j.ctid = run.ctid
+            RETURNING j.id, j.pending, j.state
+        )
+        -- A run that timed out is already on its way to gather.
+        SELECT array_agg(id) INTO freed FROM told
+        WHERE pending = 0 AND state NOT IN ('queued', 'running');
+        resting := proceed(freed, false, now);
+    END LOOP;
+END $$;
+
+-- Takes one blocker from a step for each time that it is named.
+CREATE OR REPLACE FUNCTION unblock(ids text[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    freed text[];
+BEGIN
+    WITH told AS (
+        UPDATE jobs j SET
+            blockers = j.blockers - named.times,
+            run_at = CASE WHEN j.blockers = named.times THEN greatest(j.run_at, now)
+                ELSE j.run_at END
+        FROM (SELECT id, count(*) AS times FROM unnest(ids) id GROUP BY id) named,
+            LATERAL (SELECT ctid FROM jobs WHERE id = named.id OFFSET 0) step
+        WHERE j.ctid = step.ctid AND j.finished_at IS NULL AND pulse(j.seq)
+        RETURNING j.id, j.blockers
+    )
+    SELECT array_agg(id) INTO freed FROM told WHERE blockers = 0;
+    PERFORM proceed(freed, true, now);
+END $$;
+
+-- Cancels these steps and all that depend on them: in one go, as a chain can be very long.
+CREATE OR REPLACE FUNCTION cancel_downstream(ids text[], now bigint) RETURNS text[]
+LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN finish(ARRAY(
+        WITH RECURSIVE doomed (id) AS (
+            SELECT unnest(ids) COLLATE "C"
+            UNION
+            SELECT dependent FROM doomed, LATERAL (
+                SELECT id, dependents FROM jobs WHERE id = doomed.id AND finished_at IS NULL OFFSET 0
+            ) j, dependents_of(j.id, j.dependents) dependent
+        )
+        SELECT (j.ctid, 'cancelled', {Reason.UPSTREAM_FAILED}, NULL, NULL)::ending
+        FROM doomed, LATERAL (
+            SELECT ctid, seq FROM jobs WHERE id = doomed.id AND finished_at IS NULL AND pulse(seq)
+            FOR UPDATE
+        ) j ORDER BY j.seq
+    ), false, now);
+END $$;
+
+-- Takes finished jobs up again. They are `waiting` until `proceed` is called.
+CREATE OR REPLACE FUNCTION revive(ids text[], anew bool, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    facts json[];
+BEGIN
+    WITH revived AS (
+        UPDATE jobs j SET
+            history = archived(
+                j, CASE WHEN reason = {Reason.CRASHED} THEN 'crashed' ELSE state END, error, now
+            ),
+            phase = CASE WHEN phase NOT IN ('gather', 'resume') THEN phase
+                WHEN anew THEN 'run' ELSE 'resume' END,
+            state = 'waiting', run_at = now, attempts = 0, crashes = 0, blockers = 0,
+            started = false, closing = false, timed_out = false, started_at = NULL,
+            finished_at = NULL, reason = NULL, error = NULL, tries = NULL, progress = NULL
+        WHERE id = ANY (ids) AND pulse(seq)
+        RETURNING seq, fact('enqueued', j, {Reason.REDRIVEN}, NULL)
+    )
+    SELECT array_agg(fact ORDER BY seq) INTO facts FROM revived;
+    PERFORM record(facts, now);
+END $$;
+
+-- Queues, expires or times out the jobs whose time has come, but for those that others have locked.
+-- True if there may be more.
+CREATE OR REPLACE FUNCTION tick(now bigint) RETURNS bool LANGUAGE plpgsql AS $$
+DECLARE
+    due text[] := ARRAY(
+        SELECT j.id FROM (
+            SELECT id, root FROM jobs WHERE wake_at <= now ORDER BY wake_at OFFSET 0
+        ) j, LATERAL (SELECT FROM jobs WHERE id = coalesce(j.root, j.id) FOR UPDATE SKIP LOCKED) root
+        LIMIT {BATCH}
+    );
+    late record;
+    expired text[];
+    resting text[];
+BEGIN
+    IF due = '{}' THEN
+        RETURN false;
+    END IF;
+    PERFORM proceed(ARRAY(
+        SELECT id FROM jobs WHERE id = ANY (due) AND state IN ('scheduled', 'retrying') FOR UPDATE
+    ), false, now);
+    FOR late IN
+        SELECT j.* FROM unnest(due) WITH ORDINALITY timer (id, place), LATERAL (
+            SELECT id, phase FROM jobs WHERE id = timer.id AND deadline <= now FOR UPDATE
+        ) j ORDER BY timer.place
+    LOOP
+        IF late.phase = 'gather' THEN
+            resting := resting || expire(expired, now) || time_out(late.id, now);
+            expired := NULL;
+        ELSE
+            expired := expired || late.id;
+        END IF;
+    END LOOP;
+    PERFORM pass_on(resting || expire(expired, now), now);
+    RETURN cardinality(due) = {BATCH};
+END $$;
+
+CREATE OR REPLACE FUNCTION expire(ids text[], now bigint) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN finish(ARRAY(
+        SELECT (ctid, 'expired', NULL, NULL, NULL)::ending FROM jobs
+        WHERE id = ANY (ids) AND finished_at IS NULL ORDER BY deadline, seq
+    ), false, now);
+END $$;

@@ -1,0 +1,148 @@
+-- Reading. A STABLE function sees one snapshot throughout.
+
+-- Documents can be large, so a reply stops at a size. It is the records, and the ids left to ask for.
+CREATE OR REPLACE FUNCTION read_records(ids text[]) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    j jobs;
+    records json[] := '{}';
+    bytes bigint := 0;
+BEGIN
+    FOR place IN 1 .. cardinality(ids) LOOP
+        IF bytes >= {CLAIM_BYTES} THEN
+            RETURN json_build_array(records, ids[place:]);
+        END IF;
+        SELECT * INTO j FROM jobs WHERE id = ids[place] AND pulse(place);
+        CONTINUE WHEN NOT FOUND;
+        records := array_append(records, json_build_array(
+            j.id, j.name, j.kind, j.queue, j.priority, j.state, j.phase, j.reason, j.attempts,
+            j.crashes, j.worker, j.claimed, j.enqueued_at, j.run_at, j.started_at, j.finished_at,
+            j.parent, j.root, j.step, j.optional, j.ends_run, j.brood, j.size, j.pending,
+            j.upstreams, j.gates, j.history, j.payload, j.options, j.plan, j.result, j.error,
+            j.progress, j.logs
+        ));
+        bytes := bytes + octet_length(records[cardinality(records)]::text);
+    END LOOP;
+    RETURN json_build_array(records, NULL);
+END $$;
+
+-- Replies as `read_records` does.
+CREATE OR REPLACE FUNCTION read_endings(ids text[]) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    next record;
+    endings json[] := '{}';
+    bytes bigint := 0;
+BEGIN
+    FOR next IN
+        SELECT place::int, ending FROM unnest(ids) WITH ORDINALITY asked (wanted, place), LATERAL (
+            SELECT json_build_array(
+                id, name, kind, state, reason, step, optional, ends_run, finished_at, result, error
+            ) AS ending FROM jobs WHERE id = wanted OFFSET 0
+        ) j WHERE pulse(place)
+    LOOP
+        IF bytes >= {CLAIM_BYTES} THEN
+            RETURN json_build_array(endings, ids[next.place:]);
+        END IF;
+        endings := array_append(endings, next.ending);
+        bytes := bytes + octet_length(next.ending::text);
+    END LOOP;
+    RETURN json_build_array(endings, NULL);
+END $$;
+
+-- Each shelf is in order of arrival, and the page is their merge. The reply is that of
+-- `read_records`, and the cursor.
+CREATE OR REPLACE FUNCTION find(
+    states text[], of_name text, of_queue text, top_level bool, oldest_first bool, most bigint,
+    beyond bigint
+) RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    matching bigint[] := shelves(states, of_name, of_queue, top_level);
+    ids text[];
+    seqs bigint[];
+BEGIN
+    SELECT array_agg(id), array_agg(seq) INTO ids, seqs FROM (
+        SELECT j.* FROM unnest(matching) wanted, LATERAL (
+            (SELECT id, seq FROM jobs
+            WHERE oldest_first AND shelf(state, queue, name, parent IS NULL) = wanted
+                AND seq > coalesce(beyond, 0)
+            ORDER BY seq LIMIT most + 1)
+            UNION ALL
+            (SELECT id, seq FROM jobs
+            WHERE NOT oldest_first AND shelf(state, queue, name, parent IS NULL) = wanted
+                AND seq < coalesce(beyond, 9223372036854775807)
+            ORDER BY seq DESC LIMIT most + 1)
+        ) j ORDER BY CASE WHEN oldest_first THEN seq ELSE -seq END LIMIT most + 1
+    ) page;
+    RETURN json_build_array(
+        read_records(coalesce(ids[:most], '{}')),
+        CASE WHEN cardinality(ids) > most THEN seqs[most]::text END
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION tally(of_brood text) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(json_object_agg(state, jobs), '{}')
+        FROM (SELECT state, count(*) AS jobs FROM jobs WHERE in_brood(id, of_brood) GROUP BY 1) counted
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION first_children(of_brood text, states text[], most bigint) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT id FROM jobs WHERE in_brood(id, of_brood) AND state = ANY (states)
+        ORDER BY seq LIMIT most
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION ahead(job_id text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    job record;
+BEGIN
+    SELECT queue, -priority AS rank, seq INTO job FROM jobs WHERE id = job_id;
+    RETURN (SELECT count(*) FROM (
+        SELECT FROM ready_streams() s, LATERAL (
+            SELECT FROM jobs WHERE lane = s.stream AND (-priority, seq) < (job.rank, job.seq)
+            ORDER BY -priority DESC, seq DESC OFFSET 0
+        ) other
+        WHERE s.queue = job.queue LIMIT {MOST_AHEAD}
+    ) earlier);
+END $$;
+
+CREATE OR REPLACE FUNCTION read_gates(wanted text[], most bigint, now bigint) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    digests bigint[] := ARRAY(SELECT digest(key) FROM unnest(wanted) key);
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(key, size, holders, opens_at) FROM (
+            SELECT key, max(size) AS size, array_agg(job ORDER BY job) AS holders, NULL AS opens_at
+            FROM (
+                SELECT * FROM slots WHERE wanted IS NULL
+                UNION ALL
+                SELECT * FROM slots WHERE gate = ANY (digests)
+            ) taken GROUP BY key
+            UNION ALL
+            SELECT key, size, '{}', opens_at FROM (
+                SELECT * FROM throttles WHERE wanted IS NULL
+                UNION ALL
+                SELECT * FROM throttles WHERE gate = ANY (digests)
+            ) buckets WHERE opens_at > now
+            ORDER BY key LIMIT most
+        ) gates
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION read_workers() RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(id, info, seen_at, expires_at) FROM workers ORDER BY id
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION read_queues() RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(name, paused, concurrency) FROM queues ORDER BY name
+    ));
+END $$;

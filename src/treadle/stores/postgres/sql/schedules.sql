@@ -1,0 +1,48 @@
+CREATE OR REPLACE FUNCTION read_schedules(names text[]) RETURNS json LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(name, revision, body, due_at) FROM (
+            SELECT * FROM schedules WHERE names IS NULL
+            UNION ALL
+            SELECT * FROM schedules WHERE name = ANY (names)
+        ) wanted ORDER BY name
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION due_schedules(latest bigint, most bigint) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN to_json(ARRAY(
+        SELECT json_build_array(name, revision, body, due_at) FROM schedules
+        WHERE due_at <= latest ORDER BY due_at LIMIT most
+    ));
+END $$;
+
+-- Each change has the fields of `ScheduleChange`.
+CREATE OR REPLACE FUNCTION change_schedules(changes jsonb, now bigint) RETURNS bool[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    change jsonb;
+    stored text;
+    made bool[] := '{}';
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock_named('schedules'));
+    FOR change IN SELECT jsonb_array_elements(changes) LOOP
+        stored := (SELECT revision FROM schedules WHERE name = change->>0);
+        IF stored IS DISTINCT FROM change->>1 THEN
+            made := array_append(made, stored IS NOT DISTINCT FROM change->>2);
+            CONTINUE;
+        END IF;
+        IF change->>3 IS NULL THEN
+            DELETE FROM schedules WHERE name = change->>0;
+        ELSE
+            INSERT INTO schedules VALUES (change->>0, change->>2, (change->>4)::bigint, change->>3)
+            ON CONFLICT (name) DO UPDATE
+            SET revision = excluded.revision, due_at = excluded.due_at, body = excluded.body;
+        END IF;
+        PERFORM record(ARRAY(SELECT fact::json FROM jsonb_array_elements(change->6) fact), now);
+        PERFORM enqueue(change->5, now) WHERE change->5 <> '[]';
+        made := array_append(made, true);
+    END LOOP;
+    RETURN made;
+END $$;

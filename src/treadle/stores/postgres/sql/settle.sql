@@ -1,0 +1,159 @@
+-- What workers report. Each outcome and each note is a JSON array with the fields of its record.
+
+CREATE OR REPLACE FUNCTION ids_in(batch jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN ARRAY(SELECT item->>0 FROM jsonb_array_elements(batch) item);
+END $$;
+
+CREATE OR REPLACE FUNCTION save_notes(worker_id text, notes jsonb, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    note jsonb;
+    told json[];
+    facts json[];
+BEGIN
+    FOR note IN SELECT jsonb_array_elements(notes) LOOP
+        UPDATE jobs j SET progress = coalesce(note->>2, progress), logs = coalesce(note->>3, logs)
+        WHERE id = note->>0 AND is_held(j, worker_id, (note->1)::bigint)
+        RETURNING ARRAY(
+            SELECT fact(event->>0, j, NULL, event->>1) FROM jsonb_array_elements(note->4) event
+        ) INTO told;
+        facts := facts || told;
+    END LOOP;
+    PERFORM record(facts, now);
+END $$;
+
+CREATE OR REPLACE FUNCTION settle(worker_id text, outcomes jsonb, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    batch jsonb[] := ARRAY(SELECT jsonb_array_elements(outcomes));
+    done int := 0;
+    closer record;
+    resting text[];
+BEGIN
+    IF lock_roots(ids_in(outcomes)) THEN
+        -- A step that ends its run changes what the outcomes after it mean.
+        FOR closer IN
+            SELECT place::int, j.parent FROM unnest(batch) WITH ORDINALITY list (outcome, place),
+            LATERAL (
+                SELECT parent FROM jobs j
+                WHERE id = outcome->>0 AND ends_run AND state = 'running'
+                    AND is_held(j, worker_id, (outcome->1)::bigint) OFFSET 0
+            ) j
+            WHERE outcome->>2 = 'succeeded' ORDER BY place
+        LOOP
+            resting := resting || settle_together(worker_id, batch[done + 1 : closer.place], now);
+            resting := resting || end_early(closer.parent, now);
+            done := closer.place;
+        END LOOP;
+    END IF;
+    PERFORM pass_on(resting || settle_together(worker_id, batch[done + 1 :], now), now);
+    PERFORM ring() WHERE EXISTS (SELECT FROM queues WHERE concurrency IS NOT NULL);
+END $$;
+
+-- Settles outcomes that do not bear on each other, those of one sort at a time.
+CREATE OR REPLACE FUNCTION settle_together(worker_id text, batch jsonb[], now bigint)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    endings ending[];
+    reports report[];
+    resting text[];
+BEGIN
+    WITH judged AS (
+        SELECT j.ctid, j.id, outcome, CASE
+            WHEN j.state <> 'running' THEN 'discarded'
+            WHEN verdict IN ('succeeded', 'failed', 'skipped') THEN verdict
+            WHEN j.closing AND NOT (verdict IN ('released', 'crashed') AND j.phase = 'gather')
+                THEN 'closed'
+            WHEN verdict = 'crashed' AND j.crashes + 1 >= {MAX_CRASHES} THEN 'lost'
+            ELSE verdict
+        END AS verdict
+        FROM (SELECT outcome, outcome->>2 AS verdict FROM unnest(batch) outcome OFFSET 0) given,
+        LATERAL (
+            SELECT ctid, id, state, phase, closing, crashes FROM jobs j
+            WHERE id = outcome->>0 AND is_held(j, worker_id, (outcome->1)::bigint) FOR UPDATE
+        ) j OFFSET 0
+    )
+    SELECT
+        array_agg(CASE verdict
+            WHEN 'closed' THEN (ctid, 'skipped', {Reason.RUN_ENDED}, NULL, NULL)::ending
+            WHEN 'lost' THEN (ctid, 'failed', {Reason.CRASHED}, NULL, NULL)::ending
+            ELSE (ctid, verdict, NULL, outcome->>3, outcome->>4)::ending
+        END) FILTER (WHERE verdict IN ('succeeded', 'failed', 'skipped', 'closed', 'lost')),
+        array_agg((ctid, id, verdict, outcome)::report)
+            FILTER (WHERE verdict NOT IN ('succeeded', 'failed', 'skipped', 'closed', 'lost'))
+    INTO endings, reports FROM judged;
+
+    resting := finish(endings, true, now);
+    FOR reports IN SELECT array_agg(r) FROM unnest(reports) r GROUP BY r.verdict LOOP
+        CASE (reports[1]).verdict
+        WHEN 'discarded' THEN
+            UPDATE jobs j SET claimed = false FROM unnest(reports) r WHERE j.ctid = r.at;
+        WHEN 'prepared' THEN
+            UPDATE jobs j SET
+                claimed = false, phase = 'run', run_at = now + (r.outcome->5)::bigint,
+                payload = r.outcome->>7, gates = nullif(r.outcome->8, '[]')
+            FROM unnest(reports) r WHERE j.ctid = r.at;
+        WHEN 'retry' THEN PERFORM retry(reports, now);
+        WHEN 'expanded', 'resumed' THEN PERFORM await_children(reports, now);
+        WHEN 'snoozed', 'released', 'crashed' THEN PERFORM hand_back(reports, now);
+        END CASE;
+        resting := resting || proceed(
+            ARRAY(SELECT r.id FROM unnest(reports) r), (reports[1]).verdict = 'prepared', now
+        );
+    END LOOP;
+    RETURN resting;
+END $$;
+
+CREATE OR REPLACE FUNCTION retry(reports report[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    facts json[];
+BEGIN
+    WITH retried AS (
+        UPDATE jobs j SET
+            claimed = false, history = archived(j, 'retry', r.outcome->>4, now), started_at = NULL,
+            error = r.outcome->>4, tries = r.outcome->>6, phase = 'run', timed_out = false,
+            run_at = now + (r.outcome->5)::bigint
+        FROM unnest(reports) r WHERE j.ctid = r.at
+        RETURNING fact('retrying', j, NULL, j.error)
+    )
+    SELECT array_agg(fact) INTO facts FROM retried;
+    PERFORM record(facts, now);
+END $$;
+
+CREATE OR REPLACE FUNCTION hand_back(reports report[], now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM record(ARRAY(
+        SELECT CASE r.verdict WHEN 'crashed' THEN fact('retrying', j, {Reason.CRASHED}, NULL)
+            ELSE fact(r.verdict, j, NULL, NULL) END
+        FROM unnest(reports) r JOIN jobs j ON j.ctid = r.at
+    ), now);
+    UPDATE jobs j SET
+        claimed = false,
+        crashes = crashes + (r.verdict = 'crashed')::int,
+        attempts = attempts - is_attempt(phase)::int,
+        history = CASE WHEN is_attempt(phase) THEN archived(j, r.verdict, NULL, now)
+            ELSE history END,
+        started_at = CASE WHEN NOT is_attempt(phase) THEN started_at END,
+        run_at = CASE r.verdict WHEN 'snoozed' THEN now + (r.outcome->5)::bigint ELSE run_at END
+    FROM unnest(reports) r WHERE j.ctid = r.at;
+END $$;
+
+CREATE OR REPLACE FUNCTION await_children(reports report[], now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    r report;
+BEGIN
+    FOREACH r IN ARRAY reports LOOP
+        UPDATE jobs SET
+            claimed = false, phase = 'gather', started_at = coalesce(started_at, now),
+            deadline = coalesce(started_at, now) + (r.outcome->>10)::bigint
+        WHERE ctid = r.at;
+        IF r.verdict = 'expanded' THEN
+            PERFORM expand(r.id, r.outcome->9, now);
+        ELSE
+            PERFORM resume(r.id, now);
+        END IF;
+    END LOOP;
+END $$;

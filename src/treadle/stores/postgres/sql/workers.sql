@@ -1,0 +1,135 @@
+-- The operations of workers. One worker's exchanges and its retirement take its lock, so that no
+-- claim is made in a name that has been retired. Its heartbeat does not, and so never waits.
+
+-- A worker numbers its calls. This is call `this_call`, and repeats those since `first_call`, whose
+-- replies were lost with whatever they claimed. A call that turns up late, after the worker has
+-- given up on it, leaves alone what later calls have claimed.
+CREATE OR REPLACE FUNCTION exchange(
+    worker_id text, names text[], served text[], only_root text, free int, outcomes jsonb,
+    notes jsonb, held jsonb, first_call bigint, this_call bigint, clock bigint
+) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    now bigint;
+    strays jsonb;
+    revoked json;
+    busy bool;
+    claims json[];
+    wake_in bigint;
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock_named('worker ' || worker_id));
+    now := time_by(clock);
+    IF held IS NOT NULL OR first_call < this_call THEN
+        SELECT jsonb_agg(jsonb_build_array(id, token, 'released') ORDER BY seq) INTO strays
+        FROM jobs
+        WHERE claimed AND worker = worker_id AND exchange < this_call AND (
+            exchange >= first_call OR held IS NOT NULL AND (id, token) NOT IN (
+                SELECT claim->>0, (claim->1)::bigint FROM jsonb_array_elements(held || outcomes) claim
+            )
+        );
+    END IF;
+    IF notes <> '[]' OR strays IS NOT NULL THEN
+        PERFORM lock_roots(ids_in(outcomes) || ids_in(notes) || ids_in(strays));
+        PERFORM save_notes(worker_id, notes, now);
+    END IF;
+    IF outcomes <> '[]' THEN
+        PERFORM settle(worker_id, outcomes, now);
+    END IF;
+    busy := tick(now);
+    IF strays IS NOT NULL THEN
+        PERFORM settle(worker_id, strays, now);
+    END IF;
+    IF held <> '[]' THEN
+        SELECT json_agg(claim) INTO revoked FROM jsonb_array_elements(held) claim WHERE NOT (
+            SELECT count(*) > 0 FROM jobs j
+            WHERE id = claim->>0 AND state = 'running' AND is_held(j, worker_id, (claim->1)::bigint)
+        );
+    END IF;
+    IF free > 0 AND EXISTS (SELECT FROM workers WHERE id = worker_id) THEN
+        SELECT * INTO claims, wake_in
+        FROM claim(worker_id, this_call, names, served, only_root, free, clock);
+    END IF;
+    wake_in := CASE WHEN busy THEN 0 ELSE least(wake_in, time_to_next(now, clock)) END;
+    RETURN json_build_array(claims, revoked, own_facts(), wake_in);
+END $$;
+
+-- A timer that `tick` has left was locked, perhaps by a caller's long transaction: asking again at
+-- once would spin.
+CREATE OR REPLACE FUNCTION time_to_next(ticked bigint, clock bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    due bigint;
+    missed bool;
+BEGIN
+    SELECT least(
+        (SELECT wake_at FROM jobs WHERE wake_at > ticked ORDER BY wake_at LIMIT 1),
+        (SELECT opens_at FROM throttles WHERE awaited AND opens_at > ticked ORDER BY 1 LIMIT 1)
+    ), (SELECT wake_at FROM jobs WHERE wake_at <= ticked ORDER BY wake_at DESC LIMIT 1) IS NOT NULL
+    INTO due, missed;
+    RETURN least(
+        CASE WHEN due IS NOT NULL THEN greatest(due - time_by(clock), 0) END,
+        CASE WHEN missed THEN {LOOK_AGAIN} END
+    );
+END $$;
+
+CREATE OR REPLACE FUNCTION heartbeat(worker_id text, about text, lease bigint, now bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO workers VALUES (worker_id, now, now + lease, about)
+    ON CONFLICT (id) DO UPDATE SET seen_at = now, expires_at = now + lease, info = about;
+    RETURN now;
+END $$;
+
+CREATE OR REPLACE FUNCTION retire(worker_ids text[], verdict text, now bigint) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    gone record;
+BEGIN
+    PERFORM pg_advisory_xact_lock(lock_named('worker ' || id)) FROM unnest(worker_ids) id;
+    PERFORM lock_roots(ARRAY(SELECT id FROM jobs WHERE claimed AND worker = ANY (worker_ids)));
+    FOR gone IN
+        SELECT worker, jsonb_agg(jsonb_build_array(id, token, verdict) ORDER BY seq) AS outcomes
+        FROM jobs WHERE claimed AND worker = ANY (worker_ids) GROUP BY worker
+    LOOP
+        PERFORM settle(gone.worker, gone.outcomes, now);
+    END LOOP;
+    DELETE FROM workers WHERE id = ANY (worker_ids);
+END $$;
+
+-- A worker whose exchange or heartbeat is under way is left for the next time.
+CREATE OR REPLACE FUNCTION rescue(now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    lost text[] := ARRAY(SELECT id FROM workers WHERE expires_at <= now FOR UPDATE SKIP LOCKED);
+BEGIN
+    IF lost <> '{}' THEN
+        PERFORM retire(ARRAY(
+            SELECT id FROM unnest(lost) id
+            WHERE pg_try_advisory_xact_lock(lock_named('worker ' || id))
+        ), 'crashed', now);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION acquire(job_id text, its_token bigint, wanted jsonb, taker text)
+RETURNS bool LANGUAGE plpgsql AS $$
+DECLARE
+    taken record;
+BEGIN
+    -- With the job locked, its attempt cannot end without seeing the new slot.
+    PERFORM FROM jobs j WHERE id = job_id AND is_held(j, worker, its_token) FOR UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM pg_advisory_xact_lock(lock_named('gate ' || (wanted->>0)));
+    SELECT count(*) AS slots, bool_or(holder = taker) AS already INTO taken
+    FROM slots WHERE gate = digest(wanted->>0);
+    IF taken.already OR taken.slots >= (wanted->1)::bigint THEN
+        RETURN taken.already IS TRUE;
+    END IF;
+    INSERT INTO slots VALUES (digest(wanted->>0), (wanted->1)::bigint, wanted->>0, job_id, taker);
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION release(job_id text, its_key text, taker text) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM slots WHERE job = job_id AND key = its_key AND holder = taker;
+END $$;

@@ -1,0 +1,198 @@
+"""The operations of the PostgreSQL store that write. Each is one call, and one transaction."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle.model.records import (
+    Answer,
+    Changed,
+    Claim,
+    Document,
+    Exchanged,
+    Expansion,
+    Fact,
+    Gate,
+    NewJob,
+    Note,
+    Outcome,
+    Receipt,
+    ScheduleChange,
+    Scope,
+    Verdict,
+)
+from treadle.model.time import Micros
+from treadle.stores.contract import Clock
+from treadle.stores.postgres.callers import runner_for
+from treadle.stores.postgres.database import Database
+from treadle.stores.postgres.listener import Listener
+from treadle.stores.postgres.reader import PostgresReader
+from treadle.stores.postgres.schema import Schema
+from treadle.stores.postgres.source import Source
+from treadle.stores.postgres.wire import Deadline, decode, encode
+
+MOST_BYTES = 64 * 2**20
+"""Outcomes beyond this size go in several calls, as the server takes 256 MiB of JSON at most."""
+
+
+class PostgresStore(PostgresReader):
+    def __init__(
+        self, source: object, namespace: str, *, create: bool = True, clock: Clock | None = None
+    ) -> None:
+        self._source = Source(source)
+        self.location = self._source.location
+        self._schema = Schema(namespace, self.location)
+        self._database = Database(self._source, self._schema, create, clock)
+
+    def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
+        return _receipts(jobs, self._call("enqueue", jobs))
+
+    def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
+        run, database = runner_for(connection), self._database
+
+        def statement(arguments: str, clock: str) -> str:
+            values = f"'enqueue', {arguments}::text::jsonb, {clock}::bigint"
+            return f"SELECT {self._schema.name}.dispatch({values})::text"
+
+        def send() -> Any:
+            return run(connection, statement, encode([jobs]).decode(), database.time())
+
+        async def enqueue_later() -> list[Receipt]:
+            if not database.prepared:
+                await asyncio.to_thread(database.prepare)
+            return _receipts(jobs, decode((await send()).encode()))
+
+        if inspect.iscoroutinefunction(run):
+            return enqueue_later()
+        database.prepare()
+        return _receipts(jobs, decode(send().encode()))
+
+    def cancel(self, job_id: str, request: str) -> Changed:
+        answer, facts = self._call("cancel", job_id, request)
+        return Changed(Answer(answer), _facts(facts) or ())
+
+    def redrive(self, job_id: str, request: str, *, restart: bool) -> Changed:
+        answer, facts = self._call("redrive", job_id, request, restart)
+        return Changed(Answer(answer), _facts(facts) or ())
+
+    def drain(self, name: str | None, queue: str | None, limit: int) -> list[str]:
+        return list(self._call("drain", name, queue, limit))
+
+    def exchange(
+        self,
+        worker: str,
+        scope: Scope,
+        free: int,
+        outcomes: Sequence[Outcome] = (),
+        notes: Sequence[Note] = (),
+        held: Sequence[tuple[str, int]] | None = None,
+    ) -> Exchanged:
+        arguments = encode((worker, *scope, free, _reports(outcomes), notes, held))
+        if len(arguments) > MOST_BYTES and (half := len(outcomes) // 2):
+            first = self.exchange(worker, scope, 0, outcomes[:half], notes)
+            rest = self.exchange(worker, scope, free, outcomes[half:], (), held)
+            return rest._replace(facts=[*first.facts, *rest.facts])
+        calls: list[int] = []
+
+        def numbered() -> bytes:
+            calls.append(time.monotonic_ns())
+            return b"%s,%d,%d]" % (arguments[:-1], calls[0], calls[-1])
+
+        claims, revoked, facts, wake_in = self._database.repeat("exchange", numbered)
+        return Exchanged(
+            [Claim._make(claim) for batch in claims or () for claim in batch],
+            [(job_id, token) for job_id, token in revoked or ()],
+            _facts(facts),
+            wake_in,
+        )
+
+    def tick(self) -> Sequence[Fact]:
+        return _facts(self._call("tick"))
+
+    def heartbeat(self, worker: str, info: Document, lease: Micros) -> Micros:
+        return int(self._call("heartbeat", worker, info, lease))
+
+    def retire(self, worker: str, *, crashed: bool) -> Sequence[Fact]:
+        return _facts(
+            self._call("retire", worker, Verdict.CRASHED if crashed else Verdict.RELEASED)
+        )
+
+    def rescue(self) -> Sequence[Fact]:
+        return _facts(self._call("rescue"))
+
+    def acquire(self, job_id: str, token: int, gate: Gate, holder: str) -> bool:
+        return bool(self._call("acquire", job_id, token, gate, holder))
+
+    def release(self, job_id: str, key: str, holder: str) -> None:
+        self._call("release", job_id, key, holder)
+
+    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
+        return Listener(self._source, self._schema.channel, wake).stop
+
+    def pause_queue(self, name: str, paused: bool) -> None:
+        self._call("pause_queue", name, paused)
+
+    def limit_queue(self, name: str, concurrency: int | None) -> None:
+        self._call("limit_queue", name, concurrency)
+
+    def change_schedules(self, changes: Sequence[ScheduleChange]) -> list[bool]:
+        return list(self._call("change_schedules", changes))
+
+    def delete(self, ids: Sequence[str]) -> int:
+        return int(self._call("delete", list(ids)))
+
+    def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
+        return int(self._call("prune", age, list(states), limit))
+
+    def trim(self) -> int:
+        return int(self._call("trim"))
+
+    def migrate(self) -> int:
+        self._database.migrate(Deadline())
+        return self._schema.version
+
+    def migration_sql(self) -> str:
+        return self._schema.sql()
+
+    @property
+    def native(self) -> Any:
+        return self._database.native
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _receipts(jobs: Sequence[NewJob], holders: dict[str, str]) -> list[Receipt]:
+    receipts = [Receipt(job.id, True) for job in jobs]
+    for place, holder in holders.items():
+        receipts[int(place)] = Receipt(holder, False)
+    return receipts
+
+
+def _facts(batches: list[list[Any]] | None) -> list[Fact]:
+    return [Fact._make(fact) for batch in batches or () for fact in batch]
+
+
+def _reports(outcomes: Sequence[Outcome]) -> list[Sequence[object]]:
+    """The first outcome of each claim, cut short where the rest of its fields do not count."""
+    reports: dict[tuple[str, int], Sequence[object]] = {}
+    for outcome in outcomes:
+        report: Sequence[object] = outcome
+        if outcome.verdict == Verdict.SUCCEEDED:
+            report = (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
+        elif outcome.expansion:
+            report = (*outcome[:9], _flattened(outcome.expansion), outcome.timeout)
+        reports.setdefault(outcome[:2], report)
+    return list(reports.values())
+
+
+def _flattened(expansion: Expansion) -> tuple[object, ...]:
+    """Each step as one array, which ends with the positions of its dependents."""
+    dependents: list[list[int]] = [[] for _ in expansion.steps]
+    for position, step in enumerate(expansion.steps):
+        for upstream in step.upstreams:
+            dependents[upstream].append(position)
+    steps = [(*s.job, *s[1:], after) for s, after in zip(expansion.steps, dependents, strict=True)]
+    return expansion.brood, expansion.plan, steps

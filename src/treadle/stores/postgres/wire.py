@@ -1,0 +1,121 @@
+"""Talking to the server with a deadline, and the JSON that crosses.
+
+This goes below psycopg's cursors, which would wait for ever on a connection that has gone silent,
+and whose settings, on a connection from the caller's pool, are the caller's.
+"""
+
+import re
+import select
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeAlias
+
+import psycopg
+from psycopg import pq
+from psycopg.errors import error_from_result
+from pydantic_core import from_json, to_json
+
+Connection: TypeAlias = psycopg.Connection[Any]
+
+PATIENCE = 8.0
+"""Seconds without a sign of progress, after which an operation is given up."""
+SILENCE = 3.5
+"""Seconds without a byte, after which a connection is given up. Long work sends a pulse."""
+_BYTES_A_SECOND = 8_000_000
+"""The slowest that a server is expected to parse a request, during which it cannot send one."""
+
+# PostgreSQL's text cannot hold NUL. So it is stored as U+0001 U+0002, and U+0001 as two of itself.
+_STORED = {rb"\u0000": rb"\u0001\u0002", rb"\u0001": rb"\u0001\u0001"}
+_GIVEN = {stored: given for given, stored in _STORED.items()}
+
+
+def encode(value: object) -> bytes:
+    return _swap(to_json(value), rb"\\\\|\\u000[01]", _STORED)
+
+
+def decode(data: bytes) -> Any:
+    return from_json(_swap(data or b"null", rb"\\\\|\\u0001\\u000[12]", _GIVEN))
+
+
+def _swap(data: bytes, pattern: bytes, swaps: dict[bytes, bytes]) -> bytes:
+    if rb"\u000" not in data:
+        return data
+    return re.sub(pattern, lambda found: swaps.get(found[0], found[0]), data)
+
+
+class Deadline:
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self, extra: float = 0) -> None:
+        self._end = time.monotonic() + PATIENCE + extra
+
+    @property
+    def left(self) -> float:
+        return max(0, self._end - time.monotonic())
+
+
+class Silent(psycopg.OperationalError):
+    def __init__(self) -> None:
+        super().__init__("the server does not answer")
+
+
+def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
+    """Connects in a thread, as psycopg's timeout is for each address and leaves out the DNS."""
+    opened: Future[Connection] = Future()
+
+    def attempt() -> None:
+        try:
+            opened.set_result(opener())
+        except Exception as error:
+            opened.set_exception(error)
+
+    threading.Thread(target=attempt, name="treadle-connect", daemon=True).start()
+    try:
+        return opened.result(deadline.left)
+    except TimeoutError:
+        opened.add_done_callback(lambda late: late.exception() or late.result().close())
+        raise Silent from None
+
+
+def ask(
+    connection: Connection, deadline: Deadline, sql: bytes, values: Sequence[bytes | None] = ()
+) -> bytes:
+    """The first value of the last result, or nothing. Values go, and then come, in binary form.
+
+    No statement is prepared, as a pooler may give each call another connection.
+    """
+    link = connection.pgconn
+    if values:
+        binary = pq.Format.BINARY
+        link.send_query_params(sql, values, None, [binary] * len(values), binary)
+    else:
+        link.send_query(sql)
+    grace = sum(len(value) for value in values if value) // _BYTES_A_SECOND
+    while link.flush():
+        _wait(link.socket, select.POLLIN | select.POLLOUT, min(SILENCE, deadline.left))
+        deadline.renew(grace)
+        link.consume_input()
+    results = []
+    while True:
+        while link.is_busy():
+            _wait(link.socket, select.POLLIN, min(SILENCE + grace, deadline.left))
+            link.consume_input()
+            if link.is_busy() and not results:
+                deadline.renew(grace)
+        if not (result := link.get_result()):
+            break
+        results.append(result)
+    for result in results:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise error_from_result(result)
+    return (results[-1].get_value(0, 0) or b"") if results[-1].ntuples else b""
+
+
+def _wait(socket: int, events: int, seconds: float) -> None:
+    poll = select.poll()
+    poll.register(socket, events)
+    if not poll.poll(seconds * 1000):
+        raise Silent
