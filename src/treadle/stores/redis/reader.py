@@ -31,7 +31,7 @@ from treadle.model.records import (
 from treadle.model.time import Micros
 from treadle.stores.contract import MOST_AHEAD, Store
 from treadle.stores.redis.server import Server
-from treadle.stores.redis.uploads import CHUNK, slices
+from treadle.stores.redis.uploads import slices
 from treadle.stores.support import bad_cursor, cursor_expired
 
 
@@ -53,7 +53,7 @@ class RedisReader(Store):
     def _read(self, script: str, ids: Sequence[str]) -> Iterator[Any]:
         done = 0
         while done < len(ids):
-            count, found = self._server.run(script, ids=ids[done : done + CHUNK])
+            count, found = self._server.run(script, ids=ids[done : done + self._server.batch])
             done += count
             yield from found
 
@@ -61,7 +61,7 @@ class RedisReader(Store):
         if query.cursor is not None and not re.fullmatch(r"[0-9]{1,14}", query.cursor):
             raise bad_cursor(query.cursor)
         found: list[tuple[int, str]] = []
-        while (wanted := min(query.limit + 1 - len(found), CHUNK)) > 0:
+        while (wanted := min(query.limit + 1 - len(found), self._server.batch)) > 0:
             page = self._server.run(
                 "find", states=query.states, name=query.name, queue=query.queue,
                 top_level=query.top_level, oldest_first=query.oldest_first, limit=wanted,
@@ -107,12 +107,12 @@ class RedisReader(Store):
 
     def _gates(self, keys: Sequence[str] | None, limit: int) -> Iterator[Any]:
         if keys is not None:
-            for some in slices(sorted(set(keys))):
+            for some in slices(sorted(set(keys)), self._server.batch):
                 yield from self._server.run("gates", keys=some, limit=limit)[1]
             return
         after = None
         while True:
-            after, found = self._server.run("gates", after=after, most=CHUNK, limit=limit)
+            after, found = self._server.run("gates", after=after, limit=limit)
             yield from found
             if after is None:
                 return
@@ -136,7 +136,7 @@ class RedisReader(Store):
             while cursor != "0":
                 cursor, page = self._server.run("schedules", cursor=cursor or "0")
                 found += page
-        for some in slices(names or ()):
+        for some in slices(names or (), self._server.batch):
             found += self._server.run("schedules", names=some)[1]
         return sorted({fields[0]: _schedule(fields) for fields in found}.values())
 
@@ -151,20 +151,22 @@ class RedisReader(Store):
         if not cursor:
             raise bad_cursor(after)
         first, skip = int(cursor[1]), int(cursor[2])
-        trimmed, last, batches = self._server.run("events", first=first, most=min(limit, CHUNK))
-        if first > last + 1:
-            raise bad_cursor(after)
-        if first <= trimmed:
-            raise cursor_expired(after)
         found: list[LoggedFact] = []
-        for number, time, facts in batches:
-            for place, fact in enumerate(facts[skip:], skip + 1):
-                following = f"{number}-{place}" if place < len(facts) else f"{number + 1}-0"
-                found.append(LoggedFact(following, time, Fact._make(fact)))
-            skip = 0
-            if len(found) >= limit:
-                break
-        return found, found[-1].cursor if found else after
+        while True:
+            trimmed, last, batches = self._server.run("events", first=first, most=limit)
+            if first > last + 1:
+                raise bad_cursor(after)
+            if first <= trimmed:
+                raise cursor_expired(after)
+            for time, facts in batches:
+                if len(found) >= limit:
+                    break
+                for place, fact in enumerate(facts[skip:], skip + 1):
+                    following = f"{first}-{place}" if place < len(facts) else f"{first + 1}-0"
+                    found.append(LoggedFact(following, time, Fact._make(fact)))
+                first, skip = first + 1, 0
+            if len(found) >= limit or first > last:
+                return found, found[-1].cursor if found else after
 
 
 def _time(text: str | None) -> Micros | None:

@@ -1,8 +1,10 @@
 """The link to Redis: running scripts, retrying, and saying what went wrong."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 from redis import Redis, RedisCluster, exceptions
@@ -42,7 +44,10 @@ class Server:
     """A script's reply is JSON. That of a *change* is a list: first `[value, roots]`, where the
     roots are those whose backlogs it began, and then each batch of its facts."""
 
-    def __init__(self, source: Any, namespace: str, create: bool, clock: Clock | None) -> None:
+    def __init__(
+        self, source: Any, namespace: str, create: bool, clock: Clock | None, batch: int
+    ) -> None:
+        self.batch = batch
         self._owned = isinstance(source, str)
         self.location = without_password(source) if self._owned else _location_of(source)
         self.client = _client_for(source) if self._owned else source
@@ -73,7 +78,8 @@ class Server:
 
     def _evaluate(self, name: str, args: bytes, *attachments: bytes) -> Any:
         text, sha = script(name)
-        rest = (1, self._meta, args, self._clock() if self._clock else b"", *attachments)
+        now = self._clock() if self._clock else b""
+        rest = (1, self._meta, args, now, self.batch, *attachments)
         try:
             return self.client.execute_command("EVALSHA", sha, *rest, **_RAW)
         except exceptions.NoScriptError:
@@ -155,7 +161,11 @@ def _may_pass(error: Exception) -> bool:
 
 def _client_for(url: str) -> Redis:
     try:
-        return Redis.from_url(
+        parts = urlsplit(url)
+        # Otherwise a part of the password would pass for the host, or a typo for database 0.
+        if "@" in parts.query + parts.fragment or not re.fullmatch(r"/?\d*/?", parts.path):
+            raise ValueError
+        client = Redis.from_url(
             url,
             socket_timeout=REPLY_TIMEOUT,
             socket_connect_timeout=_CONNECT_TIMEOUT,
@@ -163,12 +173,15 @@ def _client_for(url: str) -> Redis:
             retry=Retry(NoBackoff(), 0),
             protocol=2,
         )
-    except ValueError:
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # This tries the URL's options.
+    except (ValueError, TypeError):
         # Its message may quote a part of the password.
         raise UsageError(
             f"{without_password(url)!r} is not a Redis URL; use redis://user:password@host:port/0, "
-            "with any of / ? # in the password percent-encoded"
+            "with any of / ? # in the password percent-encoded, and only redis-py's options"
         ) from None
+    return client
 
 
 def _location_of(client: Any) -> str:

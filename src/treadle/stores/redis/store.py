@@ -30,7 +30,7 @@ from treadle.stores.contract import ACTIVITY_KEPT, CLAIM_BYTES, EVENTS_KEPT, Clo
 from treadle.stores.redis import hints, uploads
 from treadle.stores.redis.reader import RedisReader
 from treadle.stores.redis.server import VERSION, OutOfMemory, Server
-from treadle.stores.redis.uploads import CHUNK, CHUNK_BYTES, chunks, slices
+from treadle.stores.redis.uploads import chunks, slices
 
 STAGES_KEPT = 10 * MINUTE
 """How long after its last write an upload counts as abandoned."""
@@ -42,10 +42,19 @@ _fact = partial(tuple.__new__, Fact)
 
 
 class RedisStore(RedisReader):
+    """`batch` is about how many jobs one script deals with, while Redis serves nobody else."""
+
     def __init__(
-        self, source: object, namespace: str, *, create: bool = True, clock: Clock | None = None
+        self,
+        source: object,
+        namespace: str,
+        *,
+        create: bool = True,
+        clock: Clock | None = None,
+        batch: int = 1000,
     ) -> None:
-        self._server = Server(source, namespace, create, clock)
+        self._server = Server(source, namespace, create, clock, batch)
+        self._batch = batch
         self.location = self._server.location
 
     def _step(self, script: str, facts: list[Fact], /, **args: object) -> tuple[Any, list[str]]:
@@ -66,7 +75,7 @@ class RedisStore(RedisReader):
         return value, facts
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
-        pieces = chunks(jobs, uploads.job_bytes, CHUNK_BYTES)
+        pieces = chunks(jobs, self._batch, uploads.job_bytes)
         merged = self._server.run("enqueue", jobs=jobs) if len(pieces) == 1 else self._bulk(pieces)
         receipts = [Receipt(job.id, True) for job in jobs]
         for position, holder in merged:
@@ -95,7 +104,7 @@ class RedisStore(RedisReader):
 
     def drain(self, name: str | None, queue: str | None, limit: int) -> list[str]:
         ids: list[str] = []
-        while (wanted := min(limit - len(ids), CHUNK)) > 0:
+        while (wanted := min(limit - len(ids), self._batch)) > 0:
             drained, _ = self._change("drain", name=name, queue=queue, limit=wanted)
             ids += drained
             if len(drained) < wanted:
@@ -113,7 +122,7 @@ class RedisStore(RedisReader):
     ) -> Exchanged:
         facts: list[Fact] = []
         wanted = {field: value for field, value in scope._asdict().items() if value is not None}
-        batches = chunks(outcomes, uploads.outcome_bytes, CHUNK_BYTES)
+        batches = chunks(outcomes, len(outcomes), uploads.outcome_bytes)
         while True:
             batch = batches.pop(0) if batches else ()
             last = not batches
@@ -173,12 +182,12 @@ class RedisStore(RedisReader):
     def change_schedules(self, changes: Sequence[ScheduleChange]) -> list[bool]:
         return [
             made
-            for some in chunks(changes, lambda change: len(change.jobs), CHUNK)
+            for some in chunks(changes, self._batch, lambda change: len(change.jobs), self._batch)
             for made in self._server.run("change_schedules", changes=some)
         ]
 
     def delete(self, ids: Sequence[str]) -> int:
-        return sum(self._change("delete", ids=some)[0] for some in slices(ids))
+        return sum(self._change("delete", ids=some)[0] for some in slices(ids, self._batch))
 
     def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
         total = 0
@@ -186,10 +195,10 @@ class RedisStore(RedisReader):
             passed = 0
             while total < limit:
                 (deleted, spared), _ = self._change(
-                    "prune", state=state, age=age, spared=passed, most=CHUNK, limit=limit - total
+                    "prune", state=state, age=age, spared=passed, limit=limit - total
                 )
                 total, passed = total + deleted, passed + spared
-                if deleted + spared < CHUNK:
+                if deleted + spared < self._batch:
                     break
         return total
 

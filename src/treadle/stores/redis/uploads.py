@@ -12,20 +12,23 @@ from treadle.stores.redis.server import OutOfMemory, Server
 
 T = TypeVar("T")
 
-CHUNK = 1000
 CHUNK_BYTES = 8 * 2**20
+_STEP_BYTES = 1000
+"""A step is at least as much work for a script as this much text."""
 
 
-def slices(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + CHUNK] for start in range(0, len(items), CHUNK))
+def slices(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def chunks(items: Sequence[T], weigh: Callable[[T], int], most: int) -> list[Sequence[T]]:
-    """The items in runs, each of which ends once it weighs `most`. There is always one."""
+def chunks(
+    items: Sequence[T], size: int, weigh: Callable[[T], int], most: int = CHUNK_BYTES
+) -> list[Sequence[T]]:
+    """As `slices`, but each also ends once it weighs `most`, and there is always one."""
     found: list[Sequence[T]] = []
     start = weight = 0
     for end, item in enumerate(items):
-        if weight >= most or end - start == CHUNK:
+        if weight >= most or end - start == size:
             found.append(items[start:end])
             start, weight = end, 0
         weight += weigh(item)
@@ -33,14 +36,14 @@ def chunks(items: Sequence[T], weigh: Callable[[T], int], most: int) -> list[Seq
 
 
 def job_bytes(job: NewJob) -> int:
-    return len(job.payload)
+    return len(job.payload) + len(job.options or "")
 
 
 def outcome_bytes(outcome: Outcome) -> int:
     size = len(outcome.result or outcome.payload or outcome.error or "")
     if outcome.expansion:
         size += len(outcome.expansion.plan)
-        size += sum(job_bytes(step.job) for step in outcome.expansion.steps)
+        size += sum(_STEP_BYTES + job_bytes(step.job) for step in outcome.expansion.steps)
     return size
 
 
@@ -68,7 +71,7 @@ def prepared(server: Server, outcome: Outcome) -> Sequence[object]:
         for upstream in step.upstreams:
             dependents[upstream].append(f"{position:06x}")
     items = [(*step, "".join(dependents.get(at, ()))) for at, step in enumerate(steps)]
-    pieces = chunks(items, lambda item: job_bytes(item[0]), CHUNK_BYTES)
+    pieces = chunks(items, server.batch, lambda item: job_bytes(item[0]))
     listed = {"items": items} if len(pieces) == 1 else stage(server, "stage_steps", pieces)
     expansion: Any = {"brood": brood, "plan": plan, "size": len(steps), "steps": listed}
     return outcome._replace(expansion=expansion)

@@ -1,8 +1,9 @@
 -- What every script starts from: its arguments and the time.
 --
 -- ARGV[1] is the arguments, as a JSON object. ARGV[2] is the time, or '' for the server's.
+-- ARGV[3] is the *batch*: how many jobs a script may take on beyond those that it was asked about.
 
-local call = {args = cjson.decode(ARGV[1]), now = tonumber(ARGV[2])}
+local call = {args = cjson.decode(ARGV[1]), now = tonumber(ARGV[2]), batch = tonumber(ARGV[3])}
 
 if not call.now then
   local time = redis.call('TIME')

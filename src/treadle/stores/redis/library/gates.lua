@@ -25,6 +25,7 @@ function gates.level(key)
       full_at = full_at,
       opens_at = opens_at, -- when it next has a token
       stored = packed and true,
+      awaited = false, -- by a worker that moves no lanes
     }
   end
   return levels[key]
@@ -116,7 +117,7 @@ function gates.save()
     end
     level.stored = needed
     if level.full_at > now then put('ZADD', keys.buckets, level.full_at, key) end
-    if level.lanes > 0 and level.opens_at > now then
+    if (level.lanes > 0 or level.awaited) and level.opens_at > now then
       put('ZADD', keys.refills, level.opens_at, key)
     elseif level.lanes == 0 and level.full_at > 0 then
       put('ZREM', keys.refills, key)

@@ -33,32 +33,29 @@ function journal.count_finished(state)
   finished[state] = (finished[state] or 0) + 1
 end
 
--- Returns the JSON of each batch of facts, and its id in the stream.
+-- Returns the JSON of each batch of facts, and the number of the first.
 function journal.save()
   for state, count in pairs(finished) do
     writes.increment(keys.activity, call.exact(call.now - call.now % MINUTE) .. ':' .. state, count)
   end
-  local texts, ids = {}, {}
+  local texts, first = {}, nil
   for i, batch in ipairs(batches) do
     texts[i] = cjson.encode(batch)
-    ids[i] = redis.call('XADD', keys.events, '0-*', 'time', call.exact(call.now), 'facts', texts[i])
+    local id = redis.call('XADD', keys.events, '0-*', 'time', call.exact(call.now), 'facts', texts[i])
+    first = first or tonumber(id:sub(3))
   end
   -- A user who may not publish loses only the hint.
   if journal.news then redis.pcall('PUBLISH', keys.hints, '') end
-  return texts, ids
+  return texts, first
 end
 
--- The number, time and JSON of each of the first batches from a number on.
+-- The time and facts (as JSON) of each of the first batches from a number on.
 function journal.read(first, most)
   local found = redis.call('XRANGE', keys.events, '0-' .. call.exact(first), '+', 'COUNT', most)
   for i, entry in ipairs(found) do
-    found[i] = {journal.number(entry[1]), tonumber(entry[2][2]), entry[2][4]}
+    found[i] = {time = tonumber(entry[2][2]), facts = entry[2][4]}
   end
   return found
-end
-
-function journal.number(id)
-  return tonumber(id:sub(3))
 end
 
 return journal

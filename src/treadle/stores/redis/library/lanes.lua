@@ -94,9 +94,10 @@ end
 
 -- Open the first lane of each stream that waits on a gate, and show each to `on_open`.
 function lanes.reopen(key, on_open)
-  if gates.level(key).lanes == 0 then return end
+  local count = gates.level(key).lanes
+  if count == 0 then return end
   if not waiting[key] then
-    waiting[key] = cursors.branches(keys.lanes(key), '', math.huge)
+    waiting[key] = cursors.branches(keys.lanes(key), '', count)
     for i, stream in ipairs(waiting[key]) do waiting[key][i] = lanes.open_cursor(stream, 2, key) end
   end
   for _, cursor in ipairs(waiting[key]) do

@@ -15,7 +15,7 @@ local timers = require('timers')
 local writes = require('writes')
 
 local offers = {
-  patience = 1000, -- how many more times it may look at a job or a lane in vain
+  patience = 1000, -- how many more jobs and lanes it may clear out of the way
 }
 
 local scope = call.args.scope
@@ -41,6 +41,10 @@ local function in_scope(stream)
     if queue_of[stream] then room[queue] = room[queue] or room_in(queue) end
   end
   return queue_of[stream] and room[queue_of[stream]] > 0
+end
+
+local function lose_patience()
+  offers.patience = offers.patience - 1
 end
 
 local function first_job(offer)
@@ -159,6 +163,9 @@ local function hold(offer, job, key)
     lanes.wait_on(offer.lane, key)
     journal.record('limited', job, key)
     pass_room_on(offer.lane)
+    lose_patience()
+  else
+    gates.change(key).awaited = true
   end
 end
 
@@ -175,13 +182,16 @@ local function examine(from)
     if offer.behind then offer_next_lane(offer.behind) end
   end
   local job = offer.job
-  if not job or job.seq ~= offer.seq or (offer.route and offer.turn ~= offer.route.turn) then
+  if not job or job.seq ~= offer.seq then
+    lose_patience()
     return update(from)
   end
+  if offer.route and offer.turn ~= offer.route.turn then return update(from) end
   if job.root then runs.catch_up(job) end
   if job.deadline then timers.check_deadline(job) end
   if job.state ~= 'queued' then
     cursors.skip(offer.line)
+    lose_patience()
     return update(from)
   end
   local key = offer.route and find_shut(job)
@@ -189,30 +199,33 @@ local function examine(from)
   return job
 end
 
+-- Even with no patience left it takes one look, so that shut lanes do not hold up ungated jobs.
 local function best(from)
-  while from[1] and offers.patience > 0 do
+  while from[1] do
     local job = examine(from)
-    if job then return job end
-    offers.patience = offers.patience - 1
+    if job or offers.patience <= 0 then return job end
   end
+end
+
+local function comes_first(a, b)
+  return not b or a.priority > b.priority or (a.priority == b.priority and a.seq < b.seq)
 end
 
 -- The next job to start, which has been passed through its gates.
 function offers.take()
   local plain, keyed = best(ungated), best(gated)
-  local from, job = ungated, plain
-  if keyed and not (plain and (plain.priority > keyed.priority
-    or plain.priority == keyed.priority and plain.seq < keyed.seq)) then
-    from, job = gated, keyed
+  local job, from, other = plain, ungated, gated
+  if keyed and comes_first(keyed, plain) then job, from, other = keyed, gated, ungated end
+  -- If it ran out of patience, a job of higher priority may be yet to be found.
+  if not job or (other[1] and other[1].priority > job.priority) then return end
+  if job == keyed then
     gates.admit(job)
     find_shut(job)
-    lanes.send_to_back(gated[1].route)
+    lanes.send_to_back(from[1].route)
   end
-  if job then
-    room[job.queue] = room[job.queue] - 1
-    cursors.skip(from[1].line)
-    update(from)
-  end
+  room[job.queue] = room[job.queue] - 1
+  cursors.skip(from[1].line)
+  update(from)
   return job
 end
 

@@ -7,27 +7,30 @@ local COMMON = '<sssssBBi4I4I4I6dddds'
 local NEVER = -1
 local pack, unpack = struct.pack, struct.unpack
 
--- A field's place in this list is what is stored, so add to the end only.
+-- A field's place in this list is what is stored, so a change to it needs a migration.
 local RARE = {
-  'parent', 'root', 'step', 'optional', 'ends_run',
-  'blockers',   -- upstreams that have not passed
-  'dependents', -- their positions, as six hex digits each
-  'brood', 'size',
-  'pending',    -- children that have not come to rest
-  'closed',     -- the reason for which everything below it is to end
-  'closing', 'timed_out', 'gates',
+  'gates',
   'slots',      -- {gate key, holder} of each that it has
   'expires_in',
   'deadline',   -- its expiry until it starts; a run's timeout while it waits
   'unique',     -- {key, mode, window}
   'request',    -- the last cancel or redrive
-  'reason', 'crashes',
+  'reason', 'crashes', 'timed_out',
   'bulk',       -- the size of each of its large documents
+
+  -- Only a step or a run has these.
+  'parent', 'root', 'step', 'optional', 'ends_run', 'closing',
+  'blockers',   -- upstreams that have not passed
+  'dependents', -- their positions, as six hex digits each
+  'brood', 'size',
+  'pending',    -- children that have not come to rest
+  'closed',     -- the reason for which everything below it is to end
 }
+local OF_ANY_JOB = 10
 
 function rows.pack(job)
   local rare
-  for place = 1, #RARE do
+  for place = 1, (job.parent or job.size) and #RARE or OF_ANY_JOB do
     local value = job[RARE[place]]
     if value then
       rare = rare or {}

@@ -8,9 +8,9 @@ local call = require('call')
 local keys = require('keys')
 
 local sweeps = {
-  kinds = {},    -- kind -> a function that advances a sweep, and returns true once it is done
-  begun = {},    -- the roots whose backlogs this script began
-  budget = 1000, -- how many more jobs this script may sweep
+  kinds = {},              -- kind -> a function that advances a sweep; true once it is done
+  begun = {},              -- the roots whose backlogs this script began
+  budget = 2 * call.batch, -- how many more jobs this script may sweep
 }
 
 local any, backlogged = nil, {}

@@ -11,8 +11,6 @@ local sweeps = require('sweeps')
 
 local timers = {}
 
-local BATCH = 1000
-
 function timers.check_deadline(job)
   if not job.deadline or job.deadline > call.now then return end
   if job.phase == 'gather' then
@@ -25,12 +23,12 @@ function timers.check_deadline(job)
 end
 
 function timers.tick()
-  for _, job in ipairs(jobs.get_all(call.up_to(keys.timers, call.now, BATCH))) do
+  for _, job in ipairs(jobs.get_all(call.up_to(keys.timers, call.now, call.batch))) do
     runs.catch_up(job)
     if job.state == 'scheduled' or job.state == 'retrying' then life.proceed(job) end
     timers.check_deadline(job)
   end
-  gates.refill(BATCH)
+  gates.refill(call.batch)
   runs.pass_on()
   sweeps.carry_on(nil, runs.pass_on)
 end

@@ -43,13 +43,13 @@ function transaction.sync()
   writes.flush()
 end
 
--- Save everything. Returns the JSON of each batch of facts, and its id in the stream.
+-- Save everything. Returns the JSON of each batch of facts, and the number of the first.
 function transaction.commit()
   prepare()
   jobs.save()
-  local facts, ids = journal.save()
+  local facts, first = journal.save()
   writes.flush()
-  return facts, ids
+  return facts, first
 end
 
 -- Commit, and make the reply: the value with the backlogs that were begun, and then the facts.

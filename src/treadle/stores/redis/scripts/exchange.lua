@@ -25,16 +25,12 @@ end
 -- A repeat gets what the lost reply held, less the claims that have been taken away since.
 local last = redis.call('HGET', keys.replies, worker)
 if last and last:sub(1, #args.request) == args.request then
-  local value, ids, begun, event_ids = cmsgpack.unpack(last:sub(#args.request + 1))
+  local value, ids, begun, first, count = cmsgpack.unpack(last:sub(#args.request + 1))
   local taken, facts = {}, {}
   for _, job in ipairs(jobs.get_all(ids)) do
     if job.state == 'running' and job.worker == worker then taken[#taken + 1] = job end
   end
-  if event_ids[1] then
-    for i, batch in ipairs(journal.read(journal.number(event_ids[1]), #event_ids)) do
-      facts[i] = batch[3]
-    end
-  end
+  for i, batch in ipairs(first and journal.read(first, count) or {}) do facts[i] = batch.facts end
   return reply(value, taken, begun, facts)
 end
 
@@ -50,14 +46,14 @@ local taken, more = {}, false
 if registered and args.free > 0 and not deferred then
   taken, more = claims.take(worker, args.free, args.most_bytes)
 end
-local facts, event_ids = transaction.commit()
+local facts, first = transaction.commit()
 
 local wake_in = more and 0 or timers.wake_in()
 local value = {revoked = revoked, deferred = deferred, wake_in = wake_in and call.exact(wake_in)}
 if registered and (taken[1] or facts[1]) then
   local ids = {}
   for i = 1, #taken do ids[i] = taken[i].id end
-  local packed = cmsgpack.pack(value, ids, sweeps.begun, event_ids)
+  local packed = cmsgpack.pack(value, ids, sweeps.begun, first, #facts)
   redis.call('HSET', keys.replies, worker, args.request .. packed)
 end
 return reply(value, taken, sweeps.begun, facts)

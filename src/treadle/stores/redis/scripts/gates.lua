@@ -1,6 +1,6 @@
 #!lua flags=no-writes
 -- The gates that have a slot taken or have no token, among some keys or the next page of all.
--- In:  keys?, after? (a key), most (keys to look at), limit
+-- In:  keys?, after? (a key), limit
 -- Out: [the last key looked at, or null at the end; `GateRecord`s]
 
 local call = require('call')
@@ -9,7 +9,7 @@ local keys = require('keys')
 local args = call.args
 
 local from = args.after and '(' .. args.after or '-'
-local page = args.keys or redis.call('ZRANGEBYLEX', keys.gate_keys, from, '+', 'LIMIT', 0, args.most)
+local page = args.keys or redis.call('ZRANGEBYLEX', keys.gate_keys, from, '+', 'LIMIT', 0, call.batch)
 
 local found = {}
 for _, key in ipairs(page) do
@@ -23,4 +23,4 @@ for _, key in ipairs(page) do
     found[#found + 1] = {key, level.size, {}, call.exact(level.opens_at)}
   end
 end
-return cjson.encode({not args.keys and page[args.most] or cjson.null, found})
+return cjson.encode({not args.keys and page[call.batch] or cjson.null, found})

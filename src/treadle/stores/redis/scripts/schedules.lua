@@ -10,7 +10,7 @@ local args = call.args
 local cursor, records = '0', {}
 if args.cursor then
   local fields
-  cursor, fields = unpack(redis.call('HSCAN', keys.schedules, args.cursor, 'COUNT', 1000))
+  cursor, fields = unpack(redis.call('HSCAN', keys.schedules, args.cursor, 'COUNT', call.batch))
   for at = 2, #fields, 2 do records[#records + 1] = fields[at] end
 else
   local names = args.names or call.up_to(keys.due, call.now + args.within, args.limit)

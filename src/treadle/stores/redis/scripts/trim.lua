@@ -11,14 +11,14 @@ local stages = require('stages')
 local writes = require('writes')
 local args, now = call.args, call.now
 
-local MOST, MOST_BYTES = 1000, 8 * 2 ^ 20
+local MOST, MOST_BYTES = call.batch, 8 * 2 ^ 20
 
 local function trim_events()
   local trimmed, count, bytes = redis.call('HGET', keys.meta, 'trimmed') or 0, 0, 0
   while count < MOST and bytes < MOST_BYTES do
     local batch = journal.read(trimmed + count + 1, 1)[1]
-    if not batch or batch[2] >= now - args.events_kept then break end
-    count, bytes = count + 1, bytes + #batch[3]
+    if not batch or batch.time >= now - args.events_kept then break end
+    count, bytes = count + 1, bytes + #batch.facts
   end
   if count > 0 then
     redis.call('XTRIM', keys.events, 'MINID', '0-' .. call.exact(trimmed + count + 1))

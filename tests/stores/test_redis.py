@@ -1,0 +1,309 @@
+"""The Redis store and its server: clients, refusals, outages and limits."""
+
+import os
+import select
+import socket
+import socketserver
+import threading
+import traceback
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+import redis
+import redis.asyncio
+
+from tests.stores.kit import Worker, counts, ids, job, outcome, states, step, told, trim_all
+from tests.support.binaries import free_port
+from tests.support.redis import RedisServer
+from tests.support.waiting import eventually
+from treadle.model.errors import StoreUnavailable, UsageError
+from treadle.model.ids import new_id
+from treadle.model.records import Query
+from treadle.model.time import DAY
+from treadle.stores import open_store
+from treadle.stores.redis import hints, server
+
+pytestmark = [pytest.mark.stores("redis"), pytest.mark.usefixtures("kind")]
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(stack):
+    return lambda **options: stack.enter_context(RedisServer(**options))
+
+
+@pytest.fixture
+def reach(stack, namespace, clock):
+    return lambda source: stack.enter_context(closing(open_store(source, namespace, clock=clock)))
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The same retries and timeouts, over less time."""
+    monkeypatch.setattr(server, "_RETRY_FOR", 0.7)
+    monkeypatch.setattr(server, "REPLY_TIMEOUT", 0.5)
+    monkeypatch.setattr(hints, "REPLY_TIMEOUT", 0.3)
+    monkeypatch.setattr(hints, "_PING_AFTER", 0.1)
+
+
+@pytest.fixture
+def serve(stack):
+    """Serves each connection to a loopback port with a function, and returns the URL."""
+
+    def serve(handle):
+        listener = socketserver.ThreadingTCPServer(("127.0.0.1", 0), lambda sock, *_: handle(sock))
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, args=[0.01]).start()
+        stack.callback(listener.server_close)
+        stack.callback(listener.shutdown)
+        return f"redis://127.0.0.1:{listener.server_address[1]}"
+
+    return serve
+
+
+class Proxy:
+    """Loses the next reply that holds `doomed`. It then hangs up, or if `silent`, says no more."""
+
+    def __init__(self, port):
+        self.port, self.doomed, self.silent = port, None, False
+
+    def __call__(self, client):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as upstream:
+            muted = False
+            while data := (ready := select.select([client, upstream], [], [])[0][0]).recv(2**16):
+                if ready is client:
+                    upstream.sendall(data)
+                elif self.doomed and self.doomed in data:
+                    self.doomed, muted = None, True
+                    if not self.silent:
+                        return
+                elif not muted:
+                    client.sendall(data)
+
+
+def told_in_full(raised):
+    return "".join(traceback.format_exception(raised.value))
+
+
+def hears(store, heard):
+    heard.clear()
+    store.enqueue([job(new_id())])
+    return heard.wait(0.05)
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("decode", [True, False])
+def test_the_callers_client_is_used_and_left_open(url, reach, decode, protocol):
+    with redis.Redis.from_url(url, decode_responses=decode, protocol=protocol) as client:
+        store, connection = reach(client), client.client_id()
+        Worker(store).finish(job("a", payload='"é"'))
+        assert store.get(["a"])[0].payload == '"é"'
+        store.close()
+        assert store.native is client
+        assert client.client_id() == connection
+
+
+def test_an_async_client_is_refused_with_advice():
+    with pytest.raises(UsageError, match=r"a URL or a redis\.Redis"):
+        open_store(redis.asyncio.Redis())
+
+
+def test_a_cluster_client_works(start, reach):
+    node = start(cluster_enabled="yes", cluster_port=free_port(), cluster_announce_ip="127.0.0.1")
+    with redis.Redis.from_url(node.url) as admin:
+        admin.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+        eventually(lambda: admin.cluster("INFO")["cluster_state"] == "ok")
+    with redis.RedisCluster.from_url(node.url) as client:
+        store, heard = reach(client), threading.Event()
+        worker = Worker(store)
+        worker.lay_out(step(), step(0))
+        assert worker.work_off() == ["b.0", "b.1", "r"]
+        stop = store.listen(heard.set)
+        eventually(lambda: hears(store, heard))
+        stop()
+
+
+def test_it_needs_only_its_own_keys_and_none_expires(start, reach, namespace):
+    running = start()
+    admin = reach(running.url).native
+    rules = f"on >secret +@all ~treadle:{{{namespace}}}:* resetchannels"
+    admin.execute_command(f"ACL SETUSER jobs {rules}")
+    worker = Worker(reach(running.url.replace("//", "//jobs:secret@")))
+    worker.lay_out(step(), step(0))
+    assert worker.work_off() == ["b.0", "b.1", "r"]
+    assert {admin.ttl(key) for key in admin.scan_iter()} == {-1}
+
+
+@pytest.mark.parametrize("login", ["", ":wr0ng@", "someone:wr0ng@"])
+def test_a_wrong_password_is_named_but_not_shown(start, reach, login):
+    url = f"redis://{login}127.0.0.1:{start(requirepass='right').port}"
+    with pytest.raises(StoreUnavailable, match="refused the user name or password") as raised:
+        reach(url).now()
+    assert "wr0ng" not in told_in_full(raised)
+
+
+@pytest.mark.parametrize(
+    "rest", [":se/cret@host", ":se#cret@host", ":12?cret@host", "host/jobs", "host?colour=red"]
+)
+def test_a_malformed_url_is_refused_without_its_password(rest):
+    with pytest.raises(UsageError, match="is not a Redis URL") as raised:
+        open_store(f"redis://{rest}")
+    assert "cret" not in told_in_full(raised)
+
+
+def test_a_server_that_may_evict_any_key_is_refused(start, reach):
+    store = reach(start(maxmemory_policy="allkeys-lru").url)
+    with pytest.raises(UsageError, match=r"allkeys-lru.*noeviction"):
+        store.enqueue([job("a")])
+    store.native.config_set("maxmemory-policy", "volatile-lru")
+    assert store.enqueue([job("a")])[0].created
+
+
+def test_an_old_server_is_refused(serve, reach):
+    def redis_6(client):
+        info = b"# Server\r\nredis_version:6.2.14\r\n"
+        while request := client.recv(2**16):
+            reply = b"$%d\r\n%s\r\n" % (len(info), info) if b"EVAL" in request else b"+OK\r\n"
+            client.sendall(reply * (request.count(b"SETINFO") or 1))
+
+    with pytest.raises(UsageError, match=r"Redis 6\.2\.14; use Redis 7"):
+        reach(serve(redis_6)).now()
+
+
+def test_a_newer_schema_is_refused(store, connect, namespace):
+    store.native.hset(f"treadle:{{{namespace}}}:meta", "version", store.migrate() + 1)
+    with pytest.raises(UsageError, match="upgrade Treadle"):
+        connect().counts()
+
+
+def test_an_absent_or_silent_server_is_unavailable(impatient, serve, reach):
+    def silence(client):
+        while client.recv(2**16):
+            pass
+
+    for url in (f"redis://127.0.0.1:{free_port()}", serve(silence)):
+        with pytest.raises(StoreUnavailable, match=r":\*\*\*@127.0.0.1") as raised:
+            reach(url.replace("//", "//:" + "hush" * 2 + "@")).enqueue([job("a")])
+        assert "hushhush" not in told_in_full(raised)
+
+
+def test_a_replica_is_unavailable_for_writes(impatient, start, reach):
+    store = reach(start().url)
+    store.enqueue([job("a")])
+    store.native.replicaof("127.0.0.1", start(repl_diskless_sync_delay=60).port)
+    with pytest.raises(StoreUnavailable, match="read-only replica"):
+        store.enqueue([job("b")])
+    store.native.replicaof("NO", "ONE")
+    assert store.enqueue([job("b")])[0].created
+
+
+def test_a_server_busy_with_anothers_script_is_unavailable(impatient, start, reach):
+    running = start(busy_reply_threshold=10)
+    store = reach(running.url)
+    store.migrate()
+    with socket.create_connection(("127.0.0.1", running.port)) as other:
+        other.sendall(b'EVAL "while true do end" 0\r\n')
+        with pytest.raises(StoreUnavailable, match="BUSY"):
+            eventually(lambda: not store.now())
+        store.native.script_kill()
+    assert store.enqueue([job("a")])[0].created
+
+
+def test_a_full_server_refuses_jobs_but_lets_workers_make_room(start, reach, clock):
+    store = reach(start().url)
+    worker = Worker(store)
+    store.enqueue([job(f"j{n}", payload="0" * 100_000) for n in range(50)])
+    store.close()  # The connection's buffer counts as used memory too.
+    store.native.config_set("maxmemory", store.native.info()["used_memory"] - 1_000_000)
+    for refused in ([job("one")], [job(f"many{n}") for n in range(3000)]):
+        with pytest.raises(StoreUnavailable, match="out of memory"):
+            store.enqueue(refused)
+    assert len(Worker(store).work_off(5)) == 50
+    assert counts(store) == {("default", "work", "succeeded"): 50}
+    clock.advance(DAY)
+    assert store.prune(0, ["succeeded"], 100) == 50
+    trim_all(store)
+    worker.start(job("one"))
+
+
+def test_an_upload_that_fills_the_server_is_taken_back(start, reach):
+    store = reach(start().url)
+    store.migrate()
+    store.native.config_set("maxmemory", store.native.info()["used_memory"] + 5_000_000)
+    with pytest.raises(StoreUnavailable, match="out of memory"):
+        store.enqueue([job(f"j{n}", payload="0" * 500) for n in range(20_000)])
+    assert store.native.keys("*stage*") == store.counts() == []
+
+
+def test_a_durable_server_keeps_all_through_a_crash(start, reach):
+    running = start(durable=True)
+    store, heard = reach(running.url), threading.Event()
+    worker, stop = Worker(store), store.listen(heard.set)
+    worker.lay_out(step(), step(0))
+    claim, before = worker.take("b.0"), store.find(Query())
+    running.kill()
+    running.start()
+    assert store.find(Query()) == before
+    worker.report(claim)
+    assert worker.work_off() == ["b.1", "r"]
+    eventually(lambda: hears(store, heard))
+    stop()
+
+
+def test_an_operation_waits_out_a_restart(start, reach):
+    running = start()
+    store = reach(running.url)
+    store.migrate()
+    running.kill()
+    restart = threading.Thread(target=running.start)
+    restart.start()
+    assert store.enqueue([job("a")])[0].created
+    restart.join()
+
+
+@pytest.mark.parametrize("silent", [False, True], ids=["hung up", "silent"])
+def test_an_exchange_whose_reply_is_lost_still_gives_its_claims_and_facts(
+    impatient, redis_server, serve, reach, silent
+):
+    proxy = Proxy(redis_server.port)
+    store = reach(serve(proxy))
+    worker = Worker(store)
+    store.enqueue([job("a"), job("b", payload='"marked"'), job("c")])
+    first = worker.take("a")
+    proxy.doomed, proxy.silent = b"marked", silent
+    answer = store.exchange("w", worker.scope, 1, [outcome(first)], held=[])
+    assert proxy.doomed is None
+    assert [claim[:2] for claim in answer.claims] == [("b", 1)]
+    assert (told(answer.facts, "a"), told(answer.facts, "b")) == (["succeeded"], ["started"])
+    assert states(store, "a", "b", "c") == "succeeded running queued"
+
+
+def test_hints_come_back_after_their_connection_goes_silent(impatient, redis_server, serve, reach):
+    proxy, heard = Proxy(redis_server.port), threading.Event()
+    store = reach(serve(proxy))
+    stop = store.listen(heard.set)
+    eventually(lambda: hears(store, heard))
+    proxy.silent, proxy.doomed = True, b"pong"
+    eventually(lambda: proxy.doomed is None)
+    eventually(lambda: hears(store, heard))
+    stop()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_connection_alone(store, worker):
+    connection = store.native.client_id()
+    if not (child := os.fork()):
+        try:
+            store.close()
+            store.enqueue([job("a" if store.native.client_id() != connection else "shared")])
+            store.close()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert ids(worker.claim()) == ["a"]
+    assert store.native.client_id() == connection
