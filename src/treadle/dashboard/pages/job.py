@@ -10,9 +10,9 @@ from treadle.dashboard.pages.run import steps_of
 from treadle.dashboard.rendering import View
 from treadle.jobs.admin import look_up
 from treadle.jobs.handle import not_found
-from treadle.jobs.status import status_of
+from treadle.jobs.status import Status, status_of
 from treadle.jobs.why import explain
-from treadle.model.states import Phase
+from treadle.model.states import Phase, State
 from treadle.model.time import moment
 
 
@@ -23,10 +23,11 @@ def show(app: App, request: Request) -> View:
         raise not_found(store, job_id)
     [record] = found
     above = store.get([id for id in dict.fromkeys([record.root, record.parent]) if id])
-    now = moment(store.now())
+    now, job = moment(store.now()), status_of(record, store, {})
     data = {
         "now": now,
-        "job": status_of(record, store, {}),
+        "job": job,
+        "culprit": _culprit(job),
         "why": explain(store, record),
         "above": [brief(run, store) for run in above],
         "prepared": record.phase != Phase.PREPARE,
@@ -35,6 +36,18 @@ def show(app: App, request: Request) -> View:
         "run": steps_of(record, store, request, now) if record.size else None,
     }
     return View("job.html", data)
+
+
+def _culprit(run: Status) -> str | None:
+    """The id of the step that a run's error came from, if its path leads there."""
+    if not (run.state is State.FAILED and run.error and run.error.path):
+        return None
+    step = run
+    for name in run.error.path.split("/"):
+        if (inner := step.steps.get(name)) is None:
+            return None
+        step = inner
+    return step.id
 
 
 def find(_: App, request: Request) -> str:

@@ -11,6 +11,7 @@ from treadle.dashboard.drawings.charts import PERIODS, chart
 from treadle.dashboard.pages.rows import Pager, brief, given
 from treadle.dashboard.rendering import View
 from treadle.jobs.fleet import WorkerInfo
+from treadle.jobs.spec import each_name
 from treadle.jobs.why import Why, explain
 from treadle.model.records import Count, Query, Record
 from treadle.model.states import FINISHED, State, shown_state
@@ -77,11 +78,12 @@ def _alerts(
     store: Store, counts: Sequence[Count], workers: Sequence[WorkerInfo], paused: set[str]
 ) -> list[tuple[Record, Why]]:
     """For each queue with jobs that nothing will start, one of them and its reason."""
+    claiming = [(w, {*w.jobs, *map(each_name, w.jobs)}) for w in workers if not w.paused]
     suspects = defaultdict(list)
     for count in counts:
         if count.state == State.QUEUED:
-            able = (w for w in workers if w.serves(count.queue) and count.name in w.jobs)
-            if count.queue in paused or all(worker.paused for worker in able):
+            served = any(w.serves(count.queue) and count.name in names for w, names in claiming)
+            if count.queue in paused or not served:
                 suspects[count.queue].append(count)
     largest = [max(group, key=lambda count: count.jobs) for group in suspects.values()]
     jobs = [_oldest(store, count.queue, count.name) for count in largest[:_MOST_ALERTS]]

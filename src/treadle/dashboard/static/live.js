@@ -8,11 +8,11 @@ const toggle = document.getElementById("live");
 const stale = document.getElementById("stale");
 const main = document.querySelector("main");
 const isLive = () => toggle.getAttribute("aria-pressed") === "true";
-const isSelecting = () => !getSelection().isCollapsed && main.contains(getSelection().anchorNode);
+const isSelected = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
 
 function morph(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    if (old.nodeValue !== fresh.nodeValue && !isSelected(old)) old.nodeValue = fresh.nodeValue;
     return;
   }
   if (old.hasAttribute("data-still") || old.isEqualNode(fresh)) return;
@@ -37,7 +37,8 @@ function keyed(parent) {
 
 function morphChildren(old, fresh) {
   const [had, wanted] = [keyed(old), keyed(fresh)];
-  // Moving or removing a node takes its focus away, so others move around the one that has it.
+  // An element that is moved loses its focus and its scroll position, so text moves around
+  // elements, and elements around the one in focus. A row in focus outstays its place on the page.
   const focused = [...had.values()].find((node) => node.contains(document.activeElement));
   for (const [key, node] of had) {
     if (!wanted.has(key) && !(node === focused && node.nodeName === "TR")) node.remove();
@@ -46,7 +47,8 @@ function morphChildren(old, fresh) {
   for (const [key, model] of wanted) {
     const node = had.get(key) ?? model;
     if (node !== model) morph(node, model);
-    if (node === next || node === focused) next = node.nextSibling;
+    const nextElement = next instanceof Element ? next : next?.nextElementSibling;
+    if ([next, nextElement, focused].includes(node)) next = node.nextSibling;
     else old.insertBefore(node, next);
   }
 }
@@ -63,11 +65,11 @@ async function refresh() {
     return "The dashboard does not answer.";
   }
   const fresh = page.getElementById("main");
-  if (!response.ok || !fresh) {
-    const said = page.getElementById("problem")?.textContent;
-    return document.getElementById("trouble") ? "" : said ?? `The dashboard answered ${response.status}.`;
+  // What was last seen is worth more than a page about the problem.
+  if (!fresh || !(response.ok || document.getElementById("trouble"))) {
+    return page.getElementById("problem")?.textContent ?? `The dashboard answered ${response.status}.`;
   }
-  if (isLive() && !isSelecting()) {
+  if (isLive()) {
     morphChildren(main, fresh);
     document.title = page.title;
   }

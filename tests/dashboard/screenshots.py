@@ -1,0 +1,186 @@
+"""Photograph every page over a made-up shop: `python -m tests.dashboard.screenshots FOLDER`.
+
+The pictures in docs/images are three of these.
+"""
+
+import asyncio
+import logging
+import math
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from pydantic import BaseModel, SecretStr
+
+from tests.dashboard.hosting import chromium, hosted
+from tests.support.waiting import eventually
+from treadle import App, Concurrency, Retry, Throttle, current, each
+from treadle.dashboard import create_dashboard
+from treadle.model.ids import new_id
+from treadle.model.records import NewJob, Outcome, Scope, Verdict
+from treadle.model.time import DAY, MINUTE, system_clock
+from treadle.stores import open_store
+
+LOOKS = {"light": (1280, "light"), "dark": (1280, "dark"), "narrow": (390, "light")}
+
+app = App("memory://")
+dice = random.Random(7)
+
+
+class Invoice(BaseModel):
+    account: int
+    cents: int
+
+
+def job(name, **options):
+    return app.job(name=name, **options)
+
+
+@job("billing.list_accounts", queue="billing")
+async def list_accounts(month: str) -> list[int]:
+    await asyncio.sleep(0.3)
+    return list(range(1040, 1088))
+
+
+@job("billing.fetch_rates", queue="billing", retry=Retry(attempts=3, delay=0.15))
+async def fetch_rates(month: str) -> float:
+    await asyncio.sleep(0.2)
+    if current().attempt == 1:
+        raise TimeoutError("the rates service did not answer")
+    return 1.08
+
+
+@job("billing.make_invoice", queue="billing")
+async def make_invoice(account: int, rate: float) -> Invoice:
+    await asyncio.sleep(dice.uniform(0.05, 0.25))
+    return Invoice(account=account, cents=round(account * rate * 10))
+
+
+@job("billing.charge", queue="billing", retry=Retry(attempts=2, delay=0.1))
+async def charge(invoice: Invoice, api_key: SecretStr = SecretStr("")) -> str:  # noqa: B008
+    current().log.info("charging", account=invoice.account, cents=invoice.cents)
+    await asyncio.sleep(dice.uniform(0.05, 0.2))
+    if invoice.account in (1046, 1071):
+        current().log.warning("the gateway is refusing", status=502)
+        raise ConnectionError("the payment gateway answered 502")
+    return f"ch_{invoice.account}"
+
+
+@job("billing.post_to_ledger", queue="billing")
+async def post_to_ledger(invoices: list[Invoice]) -> int:
+    await asyncio.sleep(0.6)
+    return len(invoices)
+
+
+@job("billing.reconcile", queue="billing")
+async def reconcile(charges: list[str], entries: int, rate: float) -> bool:
+    return len(charges) == entries
+
+
+@job("billing.send_summary", queue="billing")
+async def send_summary(balanced: bool) -> None: ...
+
+
+@app.workflow(name="billing.close_month", queue="billing")
+def close_month(month: str) -> bool:
+    accounts, rate = list_accounts.step(month), fetch_rates.step(month)
+    invoices = each(make_invoice.using(concurrency=10), accounts, rate=rate)
+    charges = each(charge.using(concurrency=10), invoices)
+    balanced = reconcile.step(charges, post_to_ledger.step(invoices), rate)
+    send_summary.step(balanced)
+    return balanced
+
+
+@job("crm.sync_account", concurrency=Concurrency(2, by="tenant"))
+async def sync_account(tenant: str, page: int) -> None:
+    current().progress(dice.randrange(200, 900), 1200, "contacts")
+    await asyncio.sleep(3600)
+
+
+@job("mail.send_receipt", queue="mail", throttle=Throttle(10, per=3600, burst=3))
+async def send_receipt(to: str) -> None: ...
+
+
+@job("hooks.deliver", retry=Retry(attempts=5, delay=600))
+async def deliver(url: str) -> None:
+    raise ConnectionRefusedError(f"{url} refused the connection")
+
+
+@job("media.make_thumbnail", queue="media")
+async def make_thumbnail(path: str, width: int = 320) -> None: ...
+
+
+def backfill(url):
+    """Two hours of finished jobs, written by a store whose clock is behind."""
+    now = system_clock() - 120 * MINUTE
+    store = open_store(url, clock=lambda: now)
+    store.heartbeat("earlier", "{}", DAY)
+    error = '{"type":"OSError","message":"cannot identify the image file","bases":[]}'
+    kinds = [(send_receipt.name, "mail"), (deliver.name, "default"), (make_thumbnail.name, "media")]
+    scope = Scope(frozenset(name for name, _ in kinds))
+    for minute in range(120):
+        count = round(190 + 80 * math.sin(minute / 8) + dice.uniform(-35, 35))
+        store.enqueue([NewJob(new_id(), *dice.choice(kinds), 0, "{}") for _ in range(count)])
+        risk = 0.12 if 92 < minute < 99 else 0.006
+        outcomes = [
+            Outcome(claim.id, claim.token, Verdict.FAILED, error=error)
+            if claim.queue == "media" and dice.random() < risk
+            else Outcome(claim.id, claim.token, Verdict.SUCCEEDED, "null")
+            for claim in store.exchange("earlier", scope, count).claims
+        ]
+        store.exchange("earlier", scope, 0, outcomes)
+        now += MINUTE
+    store.retire("earlier", crashed=False)
+    store.close()
+
+
+def stage():
+    """Set work going, and return the path of each page."""
+    run = close_month.enqueue("2026-11")
+    eventually(lambda: run.status().state.finished)
+    failed = charge.enqueue(Invoice(account=1071, cents=11567), SecretStr("sk_live_1"))
+    eventually(lambda: failed.status().state.finished)
+    app.queue("media").pause()
+    app.queue("billing").set_concurrency(24)
+    paused = app.enqueue_many(make_thumbnail.bind(f"uploads/{n}.jpg") for n in range(212))[0]
+    app.enqueue_many(send_receipt.bind(f"customer{n}@example.com") for n in range(6))
+    deliver.enqueue("https://example.com/hooks/orders")
+    pages = [("acme", 1), ("acme", 2), ("globex", 1), ("acme", 3)]
+    running, *_, held = [sync_account.enqueue(*page) for page in pages]
+    app.schedules.create("0 6 1 * *", close_month.bind("last"), name="close-month")
+    app.schedules.create("*/15 * * * *", sync_account.bind("initech", 1), overlap="skip")
+    app.schedules.create("@daily", deliver.bind("https://example.com"), name="ping", paused=True)
+    app.schedules.trigger(sync_account.name)
+    eventually(lambda: sum(worker.busy for worker in app.workers()) == 4)
+    jobs = {"run": run, "each": run.status().steps["charge"], "failed": failed}
+    jobs |= {"running": running, "held": held, "paused": paused}
+    paths = {name: f"/{name}" for name in ("jobs", "schedules", "limits", "missing")}
+    return {"overview": "/", **paths, **{name: f"/jobs/{job.id}" for name, job in jobs.items()}}
+
+
+def main(folder):
+    logging.disable()
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        backfill(url := f"sqlite:///{scratch}/shop.db")
+        app.connect(url)
+        with (
+            app,
+            app.worker(lease=4, grace=0),
+            app.worker(16, ["default", "mail"], lease=4, grace=0),
+            hosted(create_dashboard(app, authorize=lambda _: True)) as site,
+            chromium() as browser,
+        ):
+            paths = stage()
+            for look, (width, scheme) in LOOKS.items():
+                size = {"width": width, "height": 860}
+                page = browser.new_page(viewport=size, color_scheme=scheme)
+                for name, path in paths.items():
+                    page.goto(site + path)
+                    page.screenshot(path=folder / f"{name}-{look}.png", full_page=True)
+                page.close()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
