@@ -18,7 +18,7 @@ Runner: TypeAlias = Callable[[Any, Statement, str, int | None], Any]
 
 
 def runner_for(connection: Any) -> Runner:
-    """What runs a statement there and returns its one value: a coroutine function if it is async."""
+    """What runs a statement there and returns its one value. It is async if the connection is."""
     if isinstance(connection, psycopg.Connection):
         return _psycopg
     if isinstance(connection, psycopg.AsyncConnection):

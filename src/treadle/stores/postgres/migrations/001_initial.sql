@@ -71,7 +71,8 @@ CREATE TABLE jobs (
     autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000,
     autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on
 );
-CREATE INDEX jobs_listed ON jobs (shelf(state, queue, name, parent IS NULL), seq);
+CREATE INDEX jobs_listed ON jobs (shelf(state, queue, name, parent IS NULL), seq)
+    WHERE state <> 'running';  -- Those are in `jobs_claimed`, and one entry less speeds up a claim.
 CREATE INDEX jobs_ready ON jobs (lane, (-priority), seq) WHERE lane IS NOT NULL;
 CREATE INDEX jobs_claimed ON jobs (worker) WHERE claimed;
 CREATE INDEX jobs_timers ON jobs (wake_at) WHERE wake_at IS NOT NULL;
@@ -129,6 +130,7 @@ CREATE INDEX slots_by_job ON slots (job);
 CREATE TABLE throttles (
     gate     bigint PRIMARY KEY,
     size     bigint NOT NULL,
+    pace     bigint NOT NULL,  -- the time that one token takes to come back
     full_at  bigint NOT NULL,  -- when its bucket is full again
     opens_at bigint NOT NULL,  -- when it next has a token
     awaited  bool NOT NULL,    -- whether lanes are to be opened then
@@ -149,6 +151,8 @@ CREATE TABLE events (
     seq   bigserial PRIMARY KEY,
     xid   xid8 NOT NULL DEFAULT pg_current_xact_id(),
     time  bigint NOT NULL,
+    -- The exchange that recorded it, if one did.
+    call  bigint DEFAULT nullif(current_setting('treadle.call', true), '')::bigint,
     size  int NOT NULL,
     facts json NOT NULL
 );

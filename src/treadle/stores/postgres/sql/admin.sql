@@ -65,7 +65,7 @@ DECLARE
     matching bigint[] := shelves('{"scheduled"}', of_name, of_queue, false);
     ids text[] := ARRAY(
         SELECT j.id FROM unnest(matching) wanted, LATERAL (
-            SELECT id FROM jobs WHERE shelf(state, queue, name, parent IS NULL) = wanted
+            SELECT id FROM jobs j WHERE is_on_shelf(j, wanted)
             ORDER BY seq FOR UPDATE SKIP LOCKED
         ) j LIMIT most
     );

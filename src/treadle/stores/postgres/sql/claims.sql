@@ -131,7 +131,7 @@ BEGIN
         END IF;
         begun := start(chosen, worker_id, this_call, now);
         IF seen <> '{}' THEN
-            passed := passed || move_lanes(seen, only_root IS NULL);
+            passed := move_lanes(seen, only_root IS NULL, passed);
         END IF;
         IF begun.jobs > 0 THEN
             claims := claims || begun.claims;

@@ -72,6 +72,12 @@ BEGIN
     ));
 END $$;
 
+CREATE OR REPLACE FUNCTION is_on_shelf(job jobs, wanted bigint) RETURNS bool
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT shelf(job.state, job.queue, job.name, job.parent IS NULL) = wanted
+        AND job.state <> 'running'
+$$;
+
 -- Where in `jobs_listed` the jobs are that match. A null matches anything.
 CREATE OR REPLACE FUNCTION shelves(states text[], of_name text, of_queue text, top_level bool)
 RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$

@@ -28,6 +28,16 @@ BEGIN
     RETURN (SELECT json_agg(facts ORDER BY seq + 0) FROM events WHERE xid = own);
 END $$;
 
+-- The batches that every try of an exchange has recorded. The first was seconds ago at most.
+CREATE OR REPLACE FUNCTION facts_of_call(wanted bigint) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT json_agg(facts ORDER BY seq)
+        FROM (SELECT seq, call, facts FROM events ORDER BY seq DESC LIMIT 100000) recent
+        WHERE call = wanted
+    );
+END $$;
+
 -- The reader has had all of `had`, and of `upto`, if that is given, the batches before `from_seq`.
 -- The reply is a verdict on that place, the batches, each with the snapshots between which it
 -- lies, and the snapshot to go on from if there are no more.

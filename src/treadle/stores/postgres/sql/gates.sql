@@ -26,7 +26,7 @@ BEGIN
         RETURN NULL;
     END IF;
     FOR next IN
-        SELECT at, first.rank, seq, queue, bytes, false, lane, id, gates, NULL FROM (
+        SELECT at, first.rank, seq, queue, bytes, lap > depth, lane, id, gates, NULL FROM (
             SELECT j.*, l.ctid AS lane, l.turn,
                 CASE WHEN j.at IS NULL THEN 0
                     ELSE row_number() OVER (PARTITION BY l.kin ORDER BY j.seq) END AS lap
@@ -38,7 +38,7 @@ BEGIN
                 ORDER BY -priority, seq LIMIT depth FOR UPDATE SKIP LOCKED
             ) j ON true
         ) lined_up
-        WHERE lap <= depth ORDER BY lap, turn, seq
+        ORDER BY lap, turn, seq
     LOOP
         CONTINUE WHEN next.lane = ANY (stopped);
         FOR i IN 0 .. coalesce(jsonb_array_length(next.gates), 0) - 1 LOOP
@@ -59,6 +59,9 @@ BEGIN
                 EXIT;
             END IF;
         END LOOP;
+        -- Past the edge other lanes may have jobs that come first, so none is taken there.
+        CONTINUE WHEN next.edge AND next.shut IS NULL;
+        next.edge := false;
         IF next.at IS NOT NULL AND next.shut IS NULL THEN
             FOR i IN 0 .. jsonb_array_length(next.gates) - 1 LOOP
                 levels[after[i]] := levels[after[i]] + greatest((next.gates->i->2)::bigint, 1);
@@ -97,20 +100,20 @@ BEGIN
         INSERT INTO slots SELECT digest(key), size, key, id FROM met WHERE pace = 0 AND shut IS NULL
     )
     INSERT INTO throttles AS t
-    SELECT digest(key), size, full_at, full_at - (size - 1) * pace, awaited, key FROM (
+    SELECT digest(key), size, pace, full_at, full_at - (size - 1) * pace, awaited, key FROM (
         SELECT key, min(size) AS size, max(pace) AS pace, count(shut) > 0 AS awaited,
             greatest((SELECT full_at FROM throttles WHERE gate = digest(met.key)), now)
                 + coalesce(sum(pace) FILTER (WHERE shut IS NULL), 0)::bigint AS full_at
         FROM met WHERE pace > 0 GROUP BY key OFFSET 0
     ) buckets
     ON CONFLICT (gate) DO UPDATE SET
-        size = excluded.size, full_at = excluded.full_at, opens_at = excluded.opens_at,
-        awaited = t.awaited OR excluded.awaited;
+        size = excluded.size, pace = excluded.pace, full_at = excluded.full_at,
+        opens_at = excluded.opens_at, awaited = t.awaited OR excluded.awaited;
 
     IF tell THEN
         PERFORM record(ARRAY(
             SELECT fact('limited', j, o.shut, NULL) FROM unnest(seen) o JOIN jobs j ON j.ctid = o.at
-            WHERE o.shut IS NOT NULL
+            WHERE o.shut IS NOT NULL AND (SELECT gate FROM lanes WHERE ctid = o.lane) = 0
         ), now);
     END IF;
 END $$;

@@ -87,7 +87,7 @@ BEGIN
         UPDATE throttles SET awaited = false WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM throttles WHERE awaited AND opens_at <= now
             ORDER BY opens_at LIMIT most
-        )) RETURNING gate, 1
+        )) RETURNING gate, least(size, (now - opens_at) / pace + 1, most)
     )
     SELECT array_agg(gate), array_agg(slots) INTO gates, widths FROM (
         SELECT gate, sum(slots) AS slots FROM (TABLE freed UNION ALL TABLE refilled) both_kinds
@@ -115,7 +115,7 @@ BEGIN
     END IF;
 END $$;
 
--- A lane as one of those to look at, and what marks it as `passed` at one rank.
+-- Stands for a lane, while it has this rank, among what a claim has `passed`.
 CREATE OR REPLACE FUNCTION lane_mark(kin bigint, stream bigint, rank bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE AS $$
     SELECT kin # stream # rank
@@ -127,16 +127,27 @@ CREATE OR REPLACE FUNCTION first_lanes(
 ) RETURNS front LANGUAGE plpgsql AS $$
 DECLARE
     first front;
+    kins bigint[];
 BEGIN
     IF only_root IS NULL THEN
-        SELECT array_agg(ctid), min(rank), count(DISTINCT kin), count(*) = most INTO first FROM (
+        SELECT array_agg(DISTINCT kin), min(rank), count(*) = most
+        INTO kins, first.rank, first.has_more FROM (
             SELECT l.*, min(l.rank) OVER () AS best FROM streams_at(0) s, LATERAL (
-                SELECT ctid, kin, rank, turn, head FROM lanes
-                WHERE gate = 0 AND -stream = -s.stream AND lane_mark(kin, stream, rank) <> ALL (passed)
+                SELECT kin, rank, turn, head FROM lanes
+                WHERE gate = 0 AND -stream = -s.stream
+                    AND lane_mark(kin, stream, rank) <> ALL (passed)
                 ORDER BY rank, turn, head LIMIT most
             ) l
-            WHERE in_scope(s.queue, s.name, names, served, room) ORDER BY rank, turn, head LIMIT most
+            WHERE in_scope(s.queue, s.name, names, served, room)
+            ORDER BY rank, turn, head LIMIT most
         ) open WHERE rank = best;
+        -- Lanes with the same keys share a turn, so those that wait come along with the open ones.
+        first.kins := cardinality(kins);
+        first.lanes := (
+            SELECT array_agg(ctid) FROM lanes
+            WHERE kin = ANY (kins) AND (rank = first.rank) IS TRUE
+                AND in_scope(queue, name, names, served, room)
+        );
     ELSE  -- What a lane says of its first job need not hold for its first job of this run.
         SELECT array_agg(l.ctid), j.rank, count(DISTINCT l.kin), false INTO first
         FROM (SELECT ctid, * FROM lanes WHERE kin IS NOT NULL OFFSET 0) l, LATERAL (
@@ -152,18 +163,18 @@ BEGIN
 END $$;
 
 -- After a round, sends the lanes that were served to the back, drops the empty ones and, if it may
--- `park`, makes those that met a shut gate wait on it. Returns the marks of the lanes that stay as
--- they are although they gave nothing.
-CREATE OR REPLACE FUNCTION move_lanes(seen offer[], park bool) RETURNS bigint[]
+-- `park`, makes those that met a shut gate wait on it. Returns `passed` with more of what this
+-- claim need not look at again: shut gates, and lanes that stay open although they gave nothing.
+CREATE OR REPLACE FUNCTION move_lanes(seen offer[], park bool, passed bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql AS $$
 DECLARE
     back bigint := nextval('turns');
-    passed bigint[];
     kins bigint[];
     turns bigint[];
     gates bigint[];
     widths bigint[];
 BEGIN
+    passed := passed || ARRAY(SELECT DISTINCT digest(shut) FROM unnest(seen) WHERE shut IS NOT NULL);
     WITH visited AS (
         SELECT l.ctid AS at, l.kin, l.keys, visit.shut, visit.served, first.rank, first.seq,
             lane_mark(l.kin, l.stream, visit.rank) AS mark,
@@ -190,9 +201,10 @@ BEGIN
         -- chance. Opening two for one reaches any amount of room in a few rounds.
         SELECT digest(key) AS gate, 2 * count(*) AS width
         FROM visited v, jsonb_array_elements_text(v.keys) key
-        GROUP BY 1 HAVING bool_or(digest(key) = v.shut) IS NOT TRUE
+        WHERE digest(key) <> ALL (passed) GROUP BY 1
     )
-    SELECT array_agg(mark) FILTER (WHERE shut IS NULL AND served IS NULL OR shut <> 0 AND NOT park),
+    SELECT
+        passed || array_agg(mark) FILTER (WHERE CASE WHEN shut IS NULL THEN served IS NULL ELSE NOT park END),
         array_agg(kin) FILTER (WHERE served > 0), array_agg(turn) FILTER (WHERE served > 0),
         (SELECT array_agg(gate) FROM spare), (SELECT array_agg(width) FROM spare)
     INTO passed, kins, turns, gates, widths FROM visited;

@@ -56,21 +56,26 @@ CREATE OR REPLACE FUNCTION find(
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     matching bigint[] := shelves(states, of_name, of_queue, top_level);
+    low bigint := coalesce(CASE WHEN oldest_first THEN beyond END, 0);
+    high bigint := coalesce(CASE WHEN NOT oldest_first THEN beyond END, 9223372036854775807);
     ids text[];
     seqs bigint[];
 BEGIN
-    SELECT array_agg(id), array_agg(seq) INTO ids, seqs FROM (
+    SELECT array_agg(id), array_agg(seq) INTO ids, seqs FROM (SELECT * FROM (
         SELECT j.* FROM unnest(matching) wanted, LATERAL (
-            (SELECT id, seq FROM jobs
-            WHERE oldest_first AND shelf(state, queue, name, parent IS NULL) = wanted
-                AND seq > coalesce(beyond, 0)
-            ORDER BY seq LIMIT most + 1)
+            (SELECT id, seq FROM jobs j
+            WHERE oldest_first AND is_on_shelf(j, wanted) AND seq > low ORDER BY seq LIMIT most + 1)
             UNION ALL
-            (SELECT id, seq FROM jobs
-            WHERE NOT oldest_first AND shelf(state, queue, name, parent IS NULL) = wanted
-                AND seq < coalesce(beyond, 9223372036854775807)
+            (SELECT id, seq FROM jobs j
+            WHERE NOT oldest_first AND is_on_shelf(j, wanted) AND seq < high
             ORDER BY seq DESC LIMIT most + 1)
-        ) j ORDER BY CASE WHEN oldest_first THEN seq ELSE -seq END LIMIT most + 1
+        ) j
+        UNION ALL
+        SELECT id, seq FROM jobs
+        WHERE claimed AND seq > low AND seq < high
+            AND (state = 'running' AND shelf(state, queue, name, parent IS NULL) = ANY (matching))
+                IS TRUE
+    ) found ORDER BY CASE WHEN oldest_first THEN seq ELSE -seq END LIMIT most + 1
     ) page;
     RETURN json_build_array(
         read_records(coalesce(ids[:most], '{}')),

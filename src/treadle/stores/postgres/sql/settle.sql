@@ -37,7 +37,7 @@ BEGIN
             SELECT place::int, j.parent FROM unnest(batch) WITH ORDINALITY list (outcome, place),
             LATERAL (
                 SELECT parent FROM jobs j
-                WHERE id = outcome->>0 AND ends_run AND state = 'running'
+                WHERE id = outcome->>0 AND (ends_run AND NOT closing AND state = 'running') IS TRUE
                     AND is_held(j, worker_id, (outcome->1)::bigint) OFFSET 0
             ) j
             WHERE outcome->>2 = 'succeeded' ORDER BY place

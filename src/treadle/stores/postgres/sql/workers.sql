@@ -9,6 +9,7 @@ CREATE OR REPLACE FUNCTION exchange(
     notes jsonb, held jsonb, first_call bigint, this_call bigint, clock bigint
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
+    call bigint := digest(worker_id) # first_call;
     now bigint;
     strays jsonb;
     revoked json;
@@ -16,7 +17,8 @@ DECLARE
     claims json[];
     wake_in bigint;
 BEGIN
-    PERFORM pg_advisory_xact_lock(lock_named('worker ' || worker_id));
+    PERFORM pg_advisory_xact_lock(lock_named('worker ' || worker_id)),
+        set_config('treadle.call', call::text, true);
     now := time_by(clock);
     IF held IS NOT NULL OR first_call < this_call THEN
         SELECT jsonb_agg(jsonb_build_array(id, token, 'released') ORDER BY seq) INTO strays
@@ -49,7 +51,10 @@ BEGIN
         FROM claim(worker_id, this_call, names, served, only_root, free, clock);
     END IF;
     wake_in := CASE WHEN busy THEN 0 ELSE least(wake_in, time_to_next(now, clock)) END;
-    RETURN json_build_array(claims, revoked, own_facts(), wake_in);
+    RETURN json_build_array(
+        claims, revoked,
+        CASE WHEN first_call = this_call THEN own_facts() ELSE facts_of_call(call) END, wake_in
+    );
 END $$;
 
 -- A timer that `tick` has left was locked, perhaps by a caller's long transaction: asking again at
