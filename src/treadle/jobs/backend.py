@@ -36,6 +36,8 @@ class Backend:
     wrappers: list[Wrapper] = field(default_factory=list)
     lifespans: list[Lifespan] = field(default_factory=list)
     stamps: list[Stamp] = field(default_factory=list)
+    child_setup: str | None = None
+    """A `module:function` that a child process calls before it imports a job."""
     merger: Merger = field(default_factory=Merger)
     open_workers: int = 0
 
@@ -60,8 +62,25 @@ class Backend:
         self._store = store
 
     @property
+    def location(self) -> str:
+        """Unlike `store`, it may be read while a child imports a job."""
+        return self._store.location
+
+    @property
     def jobs(self) -> dict[str, Spec]:
         return {spec.name: spec for spec in self.specs.values()}
+
+    def metadata(self, name: str, queue: str) -> dict[str, str]:
+        """What the stamps write on a job. A later one wins a key."""
+        metadata: dict[str, str] = {}
+        for stamp in self.stamps:
+            given = stamp(name, queue)
+            if not isinstance(given, Mapping) or not all(
+                isinstance(text, str) for pair in given.items() for text in pair
+            ):
+                raise UsageError(f"the stamp {stamp!r} gave {given!r}; return a dict of str to str")
+            metadata.update(given)
+        return metadata
 
     def register(self, spec: Spec) -> None:
         if other := self.specs.get(spec.name) or self.specs.get(each_name(spec.name)):

@@ -58,8 +58,7 @@ class Call(Generic[R_co]):
         spec, settings = self.spec, self.settings
         stored = settings.stored
         if stamped and self.backend.stamps:
-            stamps = (stamp(spec.name, settings.queue).items() for stamp in self.backend.stamps)
-            stored = {**stored, "metadata": dict(pair for stamp in stamps for pair in stamp)}
+            stored = {**stored, "metadata": self.backend.metadata(spec.name, settings.queue)}
         return NewJob(
             new_id(), spec.name, settings.queue, settings.priority or 0, self._payload,
             dump_stored(stored), spec.kind, self._delay if merged else settings.delay, settings.at,
@@ -88,6 +87,11 @@ class Submission:
                 f"these calls come to {size >> 20} MiB, over the limit of {MAX_WRITE >> 20} MiB "
                 "for one write; enqueue them in smaller batches"
             )
+
+    @property
+    def ids(self) -> list[str]:
+        """The ids that the jobs will have, unless they are merged into earlier ones."""
+        return [job.id for job in self._jobs]
 
     def send(self) -> list[Handle[Any]]:
         store = self._backend.store

@@ -72,7 +72,8 @@ class Child:
         elif not (spec.file and Path(spec.file).is_file()):
             problem = "it is not defined in a file"
         else:
-            self._send("load", spec.name, spec.module, str(Path(spec.file).absolute()))
+            file = str(Path(spec.file).absolute())
+            self._send("load", spec.name, spec.module, file, self._backend.child_setup)
             problem = self._serve(attempt)
         if problem:
             raise UsageError(

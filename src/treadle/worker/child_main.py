@@ -14,6 +14,7 @@ from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
+from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import Any, cast
 
@@ -93,10 +94,12 @@ class _Host:
         self._reporting = threading.Lock()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
 
-    def load(self, name: str, module: str, file: str) -> str | None:
+    def load(self, name: str, module: str, file: str, setup: str | None) -> str | None:
         """Returns what went wrong."""
         try:
             importing_in_child.set(True)
+            if setup and not self._backends:
+                resolve_name(setup)()
             import_file(Path(file), module)
         except BaseException as error:
             return f"importing {file} raised {type(error).__name__}: {error}"

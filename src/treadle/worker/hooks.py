@@ -13,6 +13,7 @@ from contextlib import (
 from typing import Any
 
 from treadle.jobs.backend import AnyManager, Lifespan
+from treadle.model.errors import UsageError
 
 
 async def enter_async(stack: AsyncExitStack, manager: AnyManager) -> None:
@@ -29,6 +30,10 @@ async def enter_async(stack: AsyncExitStack, manager: AnyManager) -> None:
 
 
 def _enter_plain(stack: ExitStack | AsyncExitStack, manager: Any) -> None:
+    if not isinstance(manager, AbstractContextManager):
+        raise UsageError(
+            f"a hook of the app gave {manager!r}; have it `yield` once, or return a context manager"
+        )
     manager.__enter__()
 
     def leave(*error: Any) -> None:
