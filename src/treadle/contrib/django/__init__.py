@@ -1,0 +1,9 @@
+"""A backend for `django.tasks`, and the `treadle_worker` command."""
+
+from treadle.model.extras import require
+
+require("django", "The Django backend", "django")
+
+from treadle.contrib.django.backend import TreadleBackend, get_app, job_of  # noqa: E402
+
+__all__ = ["TreadleBackend", "get_app", "job_of"]

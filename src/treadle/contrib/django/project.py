@@ -1,0 +1,80 @@
+"""The app behind an entry of `TASKS`, and where its store is."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import NO_DB_ALIAS
+from django.db.backends.signals import connection_created
+
+from treadle import App, UsageError
+from treadle.contrib.django.databases import FreshConnections, postgres_url
+from treadle.model.text import check_options
+
+_OPTIONS = ("URL", "NAMESPACE", "DATABASE", "RETENTION", "IMPORTS")
+
+
+class Project:
+    """Django makes a backend for each thread; they share one of these."""
+
+    def __init__(self, alias: str, options: Mapping[str, Any]) -> None:
+        self._alias = alias
+        self.configure(options)
+        retention = {"retention": options["RETENTION"]} if "RETENTION" in options else {}
+        self._place = self._wanted_place()
+        self.app = App(*self._place, **retention)
+        self._location = self.app.backend.location
+        self.app.around(lambda _: FreshConnections())
+        self.app.backend.child_setup = "django:setup"
+        connection_created.connect(self._on_connection)
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        try:
+            check_options(options, _OPTIONS, f"TASKS[{self._alias!r}]['OPTIONS']")
+        except UsageError as error:
+            raise ImproperlyConfigured(str(error)) from None
+        self._options = options
+
+    @property
+    def connection(self) -> Any:
+        """The one whose transactions an enqueue follows."""
+        return connections[self._options.get("DATABASE", DEFAULT_DB_ALIAS)]
+
+    @property
+    def shares_database(self) -> bool:
+        return self._given_url() is None and self._is_postgres() and not self._store_was_swapped()
+
+    def follow_settings(self) -> None:
+        """Django's test runner renames the database once the tasks are imported. A store that
+        stayed behind would hand the tests' jobs to real workers."""
+        if (place := self._wanted_place()) != self._place and not self._store_was_swapped():
+            self.app.connect(*place)
+            self._place, self._location = place, self.app.backend.location
+
+    def _on_connection(self, connection: Any, **_: object) -> None:
+        if connection.alias != NO_DB_ALIAS:
+            self.follow_settings()
+        elif self.shares_database:  # The runner is about to drop or copy it, and needs it unused.
+            self.app.store.close()
+
+    def _wanted_place(self) -> tuple[object, str | None]:
+        url = self._given_url()
+        if url is None and self._is_postgres():
+            url = postgres_url(self.connection.settings_dict)
+        elif url is None:  # Not in the working folder, which a site and its worker may not share.
+            url = f"sqlite:///{Path(getattr(settings, 'BASE_DIR', '')).absolute()}/treadle.db"
+        return url, self._options.get("NAMESPACE")
+
+    def _given_url(self) -> object:
+        return self._options.get("URL") or os.environ.get("TREADLE_URL") or None
+
+    def _is_postgres(self) -> bool:
+        return bool(self.connection.vendor == "postgresql")
+
+    def _store_was_swapped(self) -> bool:
+        """By a Harness, or by `app.connect`."""
+        return self.app.backend.location != self._location
