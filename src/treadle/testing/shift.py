@@ -45,7 +45,7 @@ def register_worker(app: App, concurrency: int) -> None:
     info = {
         "host": WORKER, "pid": os.getpid(), "jobs": sorted(app.backend.jobs), "queues": None,
         "concurrency": concurrency, "busy": 0, "paused": False, "started_at": app.store.now(),
-        "claim_age": 0,
+        "claim_age": 0, "only": None,
     }  # fmt: skip
     app.store.heartbeat(WORKER, as_json(info), 36_500 * DAY)
 
