@@ -65,8 +65,8 @@ class Job(Generic[P, R]):
         """The job is stored when this returns."""
         return Submission(self.backend, [self.bind(*args, **kwargs)]).send()[0]
 
-    def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, Handle[R]]:
-        return _first(Submission(self.backend, [self.bind(*args, **kwargs)]))
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return (await Submission(self.backend, [self.bind(*args, **kwargs)]).asend())[0]
 
     def run(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it and its steps here, with their policies, on a private store in memory."""
@@ -98,15 +98,11 @@ class Job(Generic[P, R]):
         return Handle(store, found.id, self.backend.specs, self.spec)
 
 
-async def _first(submission: Submission) -> Handle[Any]:
-    return (await submission.asend())[0]
-
-
 class AsyncJob(Job[P, R]):
     """A job made from an `async def`. Only a plain call differs: it is awaited."""
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
-        return cast(Coroutine[Any, Any, R], super().__call__(*args, **kwargs))
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[None, None, R]:  # type: ignore[override]
+        return cast(Coroutine[None, None, R], super().__call__(*args, **kwargs))
 
 
 class Workflow(Job[P, R]):

@@ -15,7 +15,7 @@ from collections.abc import (
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, Unpack
+from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
 
 from treadle.ensuring.runtimes import Blocking, OnLoop, finish, in_thread
 from treadle.ensuring.single import EnsureOptions, Outcome, Policy
@@ -23,8 +23,8 @@ from treadle.model.text import checked_count
 
 T = TypeVar("T")
 F = TypeVar("F", Future[Any], asyncio.Task[Any])
-Function: TypeAlias = Callable[[], Awaitable[T]] | Callable[[], T]
-Functions: TypeAlias = Iterable[Function[T]] | AsyncIterable[Function[T]]
+Function: TypeAlias = Callable[[], Any]
+AnyIterable: TypeAlias = Iterable[T] | AsyncIterable[T]
 Numbered: TypeAlias = tuple[int, Outcome[Any]]
 
 CONCURRENCY = 10
@@ -55,11 +55,11 @@ class _Window(Generic[F]):
 
 
 def _stream(
-    functions: Iterable[Function[Any]], policy: Policy, window: _Window[Future[Any]]
+    functions: Iterable[Function], policy: Policy, window: _Window[Future[Any]]
 ) -> Generator[Numbered, None, None]:
     abandoned = threading.Event()
 
-    def run(function: Function[Any]) -> Outcome[Any]:
+    def run(function: Function) -> Outcome[Any]:
         return finish(policy.run(function, Blocking(abandoned)))
 
     def take() -> Numbered:
@@ -76,7 +76,7 @@ def _stream(
 
 
 async def _astream(
-    functions: Functions[Any], policy: Policy, window: _Window[asyncio.Task[Any]]
+    functions: AnyIterable[Function], policy: Policy, window: _Window[asyncio.Task[Any]]
 ) -> AsyncGenerator[Numbered, None]:
     async def take() -> Numbered:
         return window.take((await asyncio.wait(window.awaited, return_when=FIRST_COMPLETED))[0])
@@ -93,7 +93,7 @@ async def _astream(
         await asyncio.gather(*window.calls, return_exceptions=True)
 
 
-async def _each_of(items: Iterable[T] | AsyncIterable[T]) -> AsyncIterator[T]:
+async def _each_of(items: AnyIterable[T]) -> AsyncIterator[T]:
     if isinstance(items, AsyncIterable):
         async for item in items:
             yield item
@@ -106,29 +106,67 @@ def _in_order(numbered: Iterable[Numbered], policy: Policy) -> list[Outcome[Any]
     return [policy.checked(outcome) for _, outcome in sorted(numbered)]
 
 
+@overload
 def ensure_all(
-    fns: Iterable[Function[T]], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
-) -> list[Outcome[T]]:
+    fns: Iterable[Callable[[], Awaitable[T]]],
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[EnsureOptions],
+) -> list[Outcome[T]]: ...
+@overload
+def ensure_all(
+    fns: Iterable[Callable[[], T]], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
+) -> list[Outcome[T]]: ...
+def ensure_all(
+    fns: Iterable[Function], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
+) -> list[Outcome[Any]]:
     """Outcomes in input order. With `raises`, the first error is raised once all have ended."""
     policy = Policy(options)
     return _in_order(_stream(fns, policy, _Window(concurrency, ordered=False)), policy)
 
 
+@overload
 async def aensure_all(
-    fns: Functions[T], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
-) -> list[Outcome[T]]:
+    fns: AnyIterable[Callable[[], Awaitable[T]]],
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[EnsureOptions],
+) -> list[Outcome[T]]: ...
+@overload
+async def aensure_all(
+    fns: AnyIterable[Callable[[], T]],
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[EnsureOptions],
+) -> list[Outcome[T]]: ...
+async def aensure_all(
+    fns: AnyIterable[Function], concurrency: int = CONCURRENCY, **options: Unpack[EnsureOptions]
+) -> list[Outcome[Any]]:
     policy = Policy(options)
     stream = _astream(fns, policy, _Window(concurrency, ordered=False))
     return _in_order([numbered async for numbered in stream], policy)
 
 
+@overload
 def ensure_all_streamed(
-    fns: Iterable[Function[T]],
+    fns: Iterable[Callable[[], Awaitable[T]]],
     concurrency: int = CONCURRENCY,
     *,
     ordered: bool = True,
     **options: Unpack[EnsureOptions],
-) -> Iterator[Outcome[T]]:
+) -> Iterator[Outcome[T]]: ...
+@overload
+def ensure_all_streamed(
+    fns: Iterable[Callable[[], T]],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> Iterator[Outcome[T]]: ...
+def ensure_all_streamed(
+    fns: Iterable[Function],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> Iterator[Outcome[Any]]:
     """Outcomes as they are asked for, never more than `concurrency` calls ahead of the reader."""
     policy = Policy(options)
     with closing(_stream(fns, policy, _Window(concurrency, ordered))) as stream:
@@ -136,13 +174,29 @@ def ensure_all_streamed(
             yield policy.checked(outcome)
 
 
-async def aensure_all_streamed(
-    fns: Functions[T],
+@overload
+def aensure_all_streamed(
+    fns: AnyIterable[Callable[[], Awaitable[T]]],
     concurrency: int = CONCURRENCY,
     *,
     ordered: bool = True,
     **options: Unpack[EnsureOptions],
-) -> AsyncIterator[Outcome[T]]:
+) -> AsyncIterator[Outcome[T]]: ...
+@overload
+def aensure_all_streamed(
+    fns: AnyIterable[Callable[[], T]],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> AsyncIterator[Outcome[T]]: ...
+async def aensure_all_streamed(
+    fns: AnyIterable[Function],
+    concurrency: int = CONCURRENCY,
+    *,
+    ordered: bool = True,
+    **options: Unpack[EnsureOptions],
+) -> AsyncIterator[Outcome[Any]]:
     policy = Policy(options)
     async with aclosing(_astream(fns, policy, _Window(concurrency, ordered))) as stream:
         async for _, outcome in stream:

@@ -1,7 +1,9 @@
 """Why a job is where it is, in a sentence or two, from the store alone."""
 
 import shlex
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from treadle.jobs.fleet import live_workers
@@ -15,8 +17,8 @@ from treadle.stores import Store
 from treadle.stores.contract import MOST_AHEAD
 
 _NAMED = 5
-_MOST_STEPS = 25
-"""How many of a run's unfinished steps are looked at for one that is stuck."""
+_MOST_STEPS, _MOST_LOOKS = 25, 10
+"""Bounds on the search for a stuck step: those read of each run, and those explained in all."""
 
 
 class Why(NamedTuple):
@@ -31,33 +33,48 @@ class Why(NamedTuple):
 
 
 def explain(store: Store, job: Record) -> Why:
-    """For a run that waits, follow its steps down to the one that holds it up."""
-    path: list[str] = []
-    summary = ""
-    while job.state == State.WAITING and job.phase == Phase.GATHER and job.pending:
-        steps = _unfinished_steps(store, job)
-        if not steps:
-            break
-        summary = summary or _waiting_on([step.step or "" for step in steps], job.pending)
-        # Steps of one name in one state are stuck alike, so one of each is enough to look at.
-        samples = {(step.name, step.queue, step.state): step for step in reversed(steps)}.values()
-        stuck = (step for step in samples if _explain_job(store, step).stuck)
-        job = next(stuck, steps[0])
-        path += [] if job.kind == Kind.EACH and job.pending else [job.step or ""]
-    why = _explain_job(store, job)
-    if not summary:
+    """For a run that waits, it is the answer for a step: one that is stuck, if any is found."""
+    steps = _unfinished_steps(store, job)
+    answers = [
+        (path, _explain_job(store, step))
+        for path, step in islice(_leaves(store, steps), _MOST_LOOKS)
+    ]
+    if not answers:
+        why = _explain_job(store, job)
         return why._replace(text=f"{job.name} {why.text}")
-    return why._replace(text=f"{summary} Step {clipped('/'.join(path), 200)} {why.text}")
+    path, why = max(answers, key=lambda answer: answer[1].stuck)
+    summary = _waiting_on([step.step or "" for step in steps], job.pending)
+    return why._replace(text=f"{summary} Step {clipped(path, 200)} {why.text}")
+
+
+def _leaves(store: Store, steps: Sequence[Record]) -> Iterator[tuple[str, Record]]:
+    """The steps at any depth that wait on no other, with their paths. Steps of one name in one
+    state and queue are held up alike, so one stands for all."""
+    levels = deque([("", steps)])
+    while levels:
+        prefix, steps = levels.popleft()
+        samples: dict[object, Record] = {}
+        for step in steps:
+            samples.setdefault((step.name, step.queue, step.state, bool(step.pending)), step)
+        for step in samples.values():
+            if inner := _unfinished_steps(store, step):
+                # An item's name already begins with that of its `each`.
+                levels.append(
+                    (prefix if step.kind == Kind.EACH else f"{prefix}{step.step}/", inner)
+                )
+            elif step.state != State.WAITING:
+                yield f"{prefix}{step.step}", step
 
 
 def _unfinished_steps(store: Store, run: Record) -> list[Record]:
-    """Those that can move, or else those that wait on steps of their own or on each other."""
+    """Of a run that waits for them: first those that can move, then those that wait too."""
+    if not (run.brood and run.pending and run.state == State.WAITING and run.phase == Phase.GATHER):
+        return []
     active = (State.QUEUED, State.RUNNING, State.SCHEDULED, RETRYING)
-    steps = store.get(store.children(run.brood or "", active, _MOST_STEPS))
-    if len(steps) < run.pending:
-        waiting = store.get(store.children(run.brood or "", [State.WAITING], _MOST_STEPS))
-        steps += sorted(waiting, key=lambda step: not step.pending)
-    return steps
+    ids = store.children(run.brood, active, _MOST_STEPS)
+    if len(ids) < min(run.pending, _MOST_STEPS):
+        ids += store.children(run.brood, [State.WAITING], _MOST_STEPS)
+    return store.get(ids)
 
 
 def _waiting_on(names: Sequence[str], count: int) -> str:
