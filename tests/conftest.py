@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import treadle
+from tests.support.processes import Processes
 from treadle.model.ids import new_id
 
 STORES = ("sqlite", "postgres", "redis")
@@ -87,3 +88,20 @@ def memory_app():
     """For what no store has a part in."""
     with treadle.App("memory://") as app:
         yield app
+
+
+@pytest.fixture
+def processes(url, namespace, tmp_path):
+    processes = Processes(url, namespace, tmp_path)
+    yield processes
+    processes.close()
+
+
+@pytest.fixture
+def chores(url, namespace):
+    """The jobs that `processes.worker()` runs, on this test's store."""
+    from tests.support import chores
+
+    chores.app.connect(url, namespace)
+    yield chores
+    chores.app.close()

@@ -1,0 +1,118 @@
+"""The commands that need only a store's URL."""
+
+import io
+
+import pytest
+
+from tests.cli import shop
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def stocked(url, namespace):
+    shop.app.connect(url, namespace)
+    yield shop
+    shop.app.close()
+
+
+def work():
+    with shop.app.worker() as worker:
+        worker.wait_idle(30)
+
+
+def test_list_and_show_mask_secrets_and_escapes(treadle, stocked):
+    bad = stocked.login.enqueue("hunter2", "\x1b[2J[bold]x[/bold]")
+    good, run = stocked.login.enqueue("hunter2", "fine"), stocked.basket.enqueue([1])
+    work()
+    commands = [["list"], ["show", bad.id], ["show", good.id], ["show", run.id]]
+    shown = [
+        treadle("jobs", *command, *flag).out for command in commands for flag in ([], ["--json"])
+    ]
+    assert not any("hunter2" in text or "\x1b" in text for text in shown)
+    assert r"\x1b[2J[bold]x[/bold]" in shown[0]
+    assert "raise ValueError(note)" in shown[2]
+    assert treadle("jobs", "show", run.id, "--json").json()["steps"].keys() == {"price", "total"}
+    assert [job["id"] for job in treadle("jobs", "list", "--state", "FAILED", "--json").json()] == [
+        bad.id
+    ]
+    assert "--cursor" in treadle("jobs", "list", "--limit", 1).err
+    assert "queued, running" in treadle("jobs", "list", "--state", "done", status=2).err
+    assert "no job 'abc'" in treadle("jobs", "show", "abc", status=1).err
+
+
+def test_bulk_changes_show_their_count_and_ask(treadle, stocked, monkeypatch):
+    def counts():
+        return {state: n for state, n in stocked.app.queue().stats().items() if n}
+
+    first, *_ = [stocked.price.enqueue(0) for _ in range(3)]
+    assert "give either" in treadle("jobs", "cancel", status=2).err
+    monkeypatch.setattr("sys.stdin", io.StringIO("n\ny\n"))
+    assert "Cancel 3 jobs?" in treadle("jobs", "cancel", "--queue", "default", status=1).err
+    assert counts() == {"queued": 3}
+    treadle("jobs", "cancel", "--name", stocked.price.name)
+    assert counts() == {"cancelled": 3}
+    assert treadle("jobs", "redrive", first.id, "--json").json()["ids"] == [first.id]
+    assert "it is queued" in treadle("jobs", "redrive", first.id, status=2).err
+    work()
+    assert treadle("jobs", "cleanup", "--older-than", "1 Hour", "--yes").out == "0 jobs deleted.\n"
+    assert treadle("jobs", "cleanup", "--older-than", "0", "--yes").out == "2 jobs deleted.\n"
+    treadle("jobs", "redrive", "--state", "failed", "--yes")
+    assert counts() == {"queued": 1}
+
+
+def test_queues_and_why(treadle, stocked):
+    handle = stocked.price.enqueue(1)
+    treadle("queues", "pause", "default")
+    treadle("queues", "set-concurrency", "default", 4)
+    [queue] = treadle("queues", "--json").json()
+    assert (queue["paused"], queue["concurrency"], queue["stats"]["queued"]) == (True, 4, 1)
+    command = treadle("why", handle.id, "--json").json()["try"]
+    treadle(*command.split()[1:])
+    assert treadle("queues", "list").out.split("\n")[1].split()[:3] == ["default", "no", "4"]
+    assert "no job 'nothing'" in treadle("why", "nothing", status=1).err
+
+
+def test_schedules(treadle, stocked):
+    stocked.app.schedules.create("0 9 * * 1-5", stocked.price.bind(2), name="digest")
+    assert "Monday" in treadle("schedules", "show", "digest").out
+    treadle("schedules", "pause", "digest")
+    assert "is paused" in treadle("why", "digest").out
+    job_id = treadle("schedules", "trigger", "digest").out
+    assert stocked.price.get(job_id).status().arguments == {"n": 2}
+    assert treadle("schedules", "resume", "digest", "--json").json()["next_run"]
+    assert "digest" in treadle("schedules", "list").out
+    assert "Known: digest" in treadle("schedules", "pause", "other", status=1).err
+    treadle("schedules", "remove", "digest")
+    assert treadle("schedules", "--json").json() == []
+
+
+@pytest.mark.stores("sqlite")
+def test_cron_says_it_in_words(treadle):
+    options = ["--timezone", "america/new york", "--after", "2027-03-13 12:00", "--count", 2]
+    assert treadle("cron", "30 2 * * *", *options, store=False).out.splitlines() == [
+        "At 02:30 every day (America/New_York)",
+        "Sun 2027-03-14 03:00:00 EDT",
+        "Mon 2027-03-15 02:30:00 EDT",
+    ]
+    assert "hour field" in treadle("cron", "0 25 * * *", status=2, store=False).err
+
+
+def test_health_follows_the_claim_loop(treadle, stocked):
+    stocked.app.store.migrate()
+    assert "no live worker" in treadle("health", status=1).out
+    with stocked.app.worker(lease=1) as worker:
+        assert treadle("health").out == "healthy\n"
+        assert [found["id"] for found in treadle("workers", "--json").json()] == [worker.id]
+        assert worker.id in treadle("workers").out
+        with worker._stepping:  # The heartbeat goes on, but no claim can be made.
+            eventually(lambda: any(found.claim_age > 1 for found in stocked.app.workers()))
+            assert "has not claimed" in treadle("health", "--within", 1, status=1).out
+
+
+@pytest.mark.parametrize("command", ["jobs list", "queues", "workers", "schedules", "events"])
+def test_only_migrate_creates_a_store(treadle, tmp_path, command):
+    for _ in range(2):
+        assert "treadle migrate" in treadle(*command.split(), status=1).err
+    assert not list(tmp_path.iterdir())
+    assert treadle("migrate", "--json").json()["version"] == 1
+    treadle("workers")

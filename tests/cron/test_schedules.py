@@ -1,0 +1,152 @@
+"""Schedules on each store, with a clock that the test moves and the scheduler called directly."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from treadle import App, Debounce, UsageError
+from treadle.model.time import SECOND, instant, moment
+from treadle.stores import open_store
+from treadle.worker.scheduler import Scheduler
+
+START = datetime(2040, 1, 1, 0, 0, 30, tzinfo=UTC)
+HOUR = timedelta(hours=1)
+
+
+def at(hour):
+    return START.replace(second=0) + HOUR * hour
+
+
+class World:
+    def __init__(self, url, namespace):
+        self.now = START
+        self.store = open_store(url, namespace, clock=lambda: instant(self.now, "now"))
+
+    def code(self, cron=None, **options):
+        """An app that declares the schedule, or with no `cron` does not."""
+        app = App("memory://")
+        app.backend.store = self.store
+        app.report = app.job(lambda label="": None, name="report", debounce=Debounce(9999))
+        if cron:
+            app.schedule(cron, app.report.bind(), **options)
+        return app
+
+    def start(self, app):
+        scheduler = Scheduler(self.store, "worker", app.declared)
+        scheduler.declare()
+        self.run(scheduler)
+        return scheduler
+
+    def run(self, *schedulers, until=None):
+        """Time passes, and the schedulers wake when they ask to."""
+        while True:
+            looks = [scheduler.fire(10**6 * SECOND) for scheduler in schedulers]
+            look = min(filter(None, looks), default=None)
+            if look is None or look > instant(until or self.now, "until"):
+                self.now = until or self.now
+                return
+            self.now = max(self.now, moment(look))
+
+    def ticks(self):
+        return sorted(job.scheduled_for for job in self.code().jobs.list(limit=5000))
+
+
+@pytest.fixture
+def world(url, namespace):
+    world = World(url, namespace)
+    yield world
+    world.store.close()
+
+
+def test_several_workers_fire_each_tick_once(world):
+    app = world.code("0 * * * *")
+    assert app.schedules.get("report").next_run == at(1)
+    world.run(world.start(app), world.start(app), until=at(3))
+    assert world.ticks() == [at(1), at(2), at(3)]
+    [schedule] = world.code().schedules.list()
+    assert (schedule.last_run, schedule.next_run) == (at(3), at(4))
+
+
+@pytest.mark.parametrize(
+    ("catch_up", "hours"), [("latest", [24]), ("all", range(1, 25)), ("None", [])]
+)
+def test_catching_up_after_a_day(world, catch_up, hours):
+    app = world.code("0 * * * *", catch_up=catch_up)
+    world.start(app)
+    world.now = at(24.5)
+    skipped = app.events("schedule.skipped")
+    world.run(world.start(app), until=at(25))
+    assert world.ticks() == [*map(at, hours), at(25)]
+    counted = sum(event.data["count"] for event in skipped.poll())
+    assert app.schedules.get("report").skipped == counted == 24 - len(hours)
+
+
+def test_catching_up_keeps_the_last_thousand(world):
+    app = world.code("* * * * * *", catch_up="all")
+    world.start(app)
+    world.now = START + timedelta(days=30)
+    world.start(app)
+    assert world.ticks() == [world.now - timedelta(seconds=n) for n in reversed(range(1000))]
+    assert app.schedules.get("report").skipped == 30 * 86_400 - 1000
+
+
+def test_a_pause_survives_a_redeploy_and_a_resume_counts_from_now(world):
+    world.code("0 * * * *").schedules.pause("report")
+    scheduler = world.start(world.code("0 * * * *", catch_up="all"))
+    world.run(scheduler, until=at(5.5))
+    operator = world.code().schedules
+    assert (operator.get("report").paused, operator.get("report").next_run) == (True, None)
+    operator.resume("report")
+    world.run(scheduler, until=at(6))
+    assert world.ticks() == [at(6)]
+
+
+def test_the_newest_definition_wins_and_counts_from_now(world):
+    old = world.start(world.code("0 9 * * *"))
+    world.now = at(8)
+    world.run(old, world.start(world.code("0 7,10 * * *")), until=at(12))
+    assert world.ticks() == [at(10)]
+
+
+def test_a_schedule_deleted_from_the_code_stops(world):
+    declaring = world.code("0 * * * *")
+    world.start(declaring)
+    world.run(world.start(world.code()), until=at(3))
+    assert world.ticks() == []
+    with pytest.raises(UsageError, match="declared in code"):
+        declaring.schedules.remove("report")
+    world.code().schedules.remove("report")
+    assert world.code().schedules.list() == []
+
+
+def test_overlap_skips_ticks_while_the_last_job_is_unfinished(world):
+    app = world.code("0 * * * *", overlap="skip")
+    scheduler = world.start(app)
+    world.run(scheduler, until=at(3))
+    app.jobs.get(app.schedules.get("report").last_job_id).cancel()
+    world.run(scheduler, until=at(4))
+    assert (world.ticks(), app.schedules.get("report").skipped) == ([at(1), at(4)], 2)
+
+
+def test_schedules_made_at_run_time(world):
+    app, scheduler = world.code(), world.start(world.code())
+    app.schedules.create("0 * * * *", app.report.bind("a"), name="mine")
+    world.run(scheduler, until=at(1))
+    app.schedules.create("0 */2 * * *", app.report.bind("b"), name="mine", timezone="Etc/GMT-1")
+    world.run(scheduler, until=at(3))
+    app.schedules.pause("mine")
+    assert app.schedules.trigger(" mine ").status().arguments == {"label": "b"}
+    assert app.schedules.get("mine").next_run is None
+    app.schedules.remove("mine")
+    world.run(scheduler, until=at(9))
+    assert world.ticks() == [at(1), at(3), at(3)]
+
+
+def test_names_are_unique_and_an_unknown_one_lists_the_known(world):
+    app = world.code("0 * * * *")
+    with pytest.raises(UsageError, match="two schedules"):
+        app.schedule("@daily", app.report.bind())
+    with pytest.raises(UsageError, match=r"no schedule 'digest'.*report"):
+        app.schedules.pause("digest")
+    with pytest.raises(UsageError, match="bind"):
+        app.schedule("@daily", app.report, name="other")

@@ -1,0 +1,169 @@
+"""Jobs for tests with real worker processes. They tell what they do in files."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tests.support.waiting import eventually
+from treadle import App, Concurrency, Debounce, Retry, current, each
+
+app = App()
+
+
+def mark(file, *words):
+    with file.open("a") as stream:
+        stream.write(" ".join(map(str, words)) + "\n")
+
+
+def marks(file):
+    return [line.split() for line in file.read_text().splitlines()] if file.exists() else []
+
+
+@app.job
+def square(n: int) -> int:
+    return n * n
+
+
+@app.job
+async def nothing(n: int) -> None: ...
+
+
+@app.job
+def once(folder: Path, n: int) -> int:
+    mark(folder / "ran", n, os.getpid())
+    return n
+
+
+def hold_until_go(folder):
+    mark(folder / "started", os.getpid())
+    eventually(lambda: (folder / "go").exists() or current().cancelled, 100)
+    mark(folder / "stopped", os.getpid(), current().cancelled)
+    return os.getpid()
+
+
+@app.job
+def hold(folder: Path) -> int:
+    return hold_until_go(folder)
+
+
+@app.job(concurrency=1)
+def hold_slot(folder: Path) -> int:
+    return hold_until_go(folder)
+
+
+@app.job
+async def block_loop(folder: Path) -> int:
+    return hold_until_go(folder)
+
+
+@app.job
+def ignore_everything(folder: Path) -> None:
+    mark(folder / "started", os.getpid())
+    eventually((folder / "go").exists, 100)
+
+
+@app.job
+def poison(folder: Path) -> None:
+    mark(folder / "poisoned", os.getpid())
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.job
+def bystander(folder: Path) -> str:
+    eventually(lambda: len(marks(folder / "poisoned")) >= 2)
+    return "survived"
+
+
+@app.job(concurrency=Concurrency(3, by="key"))
+def crowd(folder: Path, key: str) -> None:
+    """The first three wait for each other, so the limit is sure to be reached."""
+    mark(folder / key, "in")
+    eventually(lambda: len(marks(folder / key)) >= 3)
+    mark(folder / key, "out")
+
+
+@app.job
+async def guarded(folder: Path) -> None:
+    async with current().limit("printer", 2):
+        mark(folder / "printer", "in")
+        await asyncio.to_thread(eventually, lambda: len(marks(folder / "printer")) >= 2)
+        mark(folder / "printer", "out")
+
+
+def most_at_once(file):
+    inside = most = 0
+    for [word] in marks(file):
+        inside += 1 if word == "in" else -1
+        most = max(most, inside)
+    return most
+
+
+@app.job(debounce=Debounce(3600, by=()))
+def refresh(n: int) -> None: ...
+
+
+@app.job(timeout=60)
+def hang(folder: Path, how: str) -> None:
+    command = [sys.executable, "-c", "import time; time.sleep(600)"]
+    helpers = [subprocess.Popen(command, start_new_session=own) for own in (False, True)]
+    mark(folder / "pids", os.getpid(), *(helper.pid for helper in helpers))
+    if how == "in C":
+        ctypes.PyDLL(None).sleep(600)  # With the GIL held.
+    time.sleep(600)
+
+
+@app.job(executor="process", retry=Retry(delay=0, on=lambda error: isinstance(error, KeyError)))
+def in_child(n: int) -> tuple[int, str]:
+    context = current()
+    context.log.info("attempt", n=context.attempt)
+    if context.attempt == 1:
+        raise KeyError
+    with context.limit("children", 1):
+        context.progress(1, 1)
+        return os.getpid(), square.enqueue(n).id
+
+
+@app.job(executor="process")
+def meet_in_children(folder: Path, parties: int) -> int:
+    mark(folder / "met", os.getpid())
+    eventually(lambda: len(marks(folder / "met")) >= parties)
+    return os.getpid()
+
+
+@app.job(executor="process")
+def crash_child() -> None:
+    os._exit(3)
+
+
+@app.job
+def join(folder: Path, numbers: list[int]) -> int:
+    mark(folder / "joined", len(marks(folder / "ran")))
+    return sum(numbers)
+
+
+@app.job
+def item(n: int, folder: Path) -> int:
+    return once(folder, n)
+
+
+@app.workflow
+def fan(folder: Path, width: int) -> int:
+    return join.step(folder, [*(once.step(folder, n) for n in range(width))])
+
+
+@app.workflow
+def fragile_layout(folder: Path) -> int:
+    numbers = each(item, range(20), folder)
+    if not marks(folder / "poisoned"):
+        poison.spec.function(folder)
+    return join.step(folder, numbers)
+
+
+@app.workflow
+def poisoned_run(folder: Path) -> None:
+    crash_child.step()

@@ -1,0 +1,67 @@
+"""Checked by mypy and pyright. Each must object to the lines marked `wrong`, and to no other."""
+
+from pathlib import Path
+from typing import assert_type
+
+from pydantic import BaseModel
+
+from treadle import App, Call, Handle, Outcome, Retry, aensure, build, each, ensure, ensure_all
+
+app = App()
+
+
+class Counts(BaseModel):
+    words: int
+
+
+@app.job
+def list_files(folder: Path) -> list[Path]:
+    return [folder]
+
+
+@app.job(retry=Retry(attempts=5), timeout=30)
+async def count(file: Path, min_length: int = 1) -> Counts:
+    return Counts(words=min_length)
+
+
+@app.job
+def summarise(counts: list[Counts]) -> Counts:
+    return counts[0]
+
+
+@app.cron("@daily", timezone="UTC", queue="reports")
+def nightly() -> str:
+    return ""
+
+
+@app.workflow(timeout=60)
+def report(folder: Path) -> Counts:
+    files = list_files.step(folder)
+    counts = each(count.using(concurrency=2), files, min_length=3)
+    assert_type(counts, list[Counts])
+    assert_type(each(report, files), list[Counts])
+    summary = summarise.using(when=counts[0].words > 1).step(counts)
+    summarise.step(files)  # wrong
+    count.step(folder, summary.letters)  # wrong
+    each(count, [1, 2])  # wrong
+    each(count, files, min_length="3")  # wrong
+    return build(Counts, words=summary.words)
+
+
+async def main() -> None:
+    here = Path()
+    assert_type(list_files(here), list[Path])
+    assert_type(await count(here), Counts)
+    assert_type(count.enqueue(here), Handle[Counts])
+    assert_type(await (await count.using(delay=1).aenqueue(here)).aresult(), Counts)
+    assert_type(count.bind(here), Call[Counts])
+    assert_type(app.enqueue_many([count.bind(here)])[0].result(), Counts)
+    assert_type(report.run(here), Counts)
+    assert_type(nightly.get("id").result(), str)
+    assert_type(ensure(lambda: 1), Outcome[int])
+    assert_type(await aensure(lambda: count(here)), Outcome[Counts])
+    assert_type(ensure_all([nightly])[0].unwrap(), str)
+    assert_type(ensure_all([main, main]), list[Outcome[None]])
+    count.enqueue("not a path")  # wrong
+    count.using(delay="soon")  # wrong
+    report.enqueue()  # wrong
