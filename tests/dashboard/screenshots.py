@@ -1,6 +1,6 @@
 """Photograph every page over a made-up shop: `python -m tests.dashboard.screenshots FOLDER`.
 
-The pictures in docs/images are three of these.
+The pictures in docs/images are the tops of two of these.
 """
 
 import asyncio

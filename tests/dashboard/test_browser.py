@@ -61,7 +61,7 @@ def test_a_failed_run_is_opened_redriven_and_seen_to_succeed(app, site, page):
 
         mended.set()
         page.get_by_role("button", name="Redrive").click()
-        expect(page.locator(".node.waiting").first).to_contain_text("2 of 3 done")
+        expect(page.locator(".node.running")).to_contain_text("2 of 3 done")
         go_on.set()
         expect(page.locator("#state")).to_have_text("succeeded")
         expect(page.locator(".node.succeeded")).to_have_count(2)

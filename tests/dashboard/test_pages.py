@@ -4,6 +4,7 @@ import pytest
 from pydantic import SecretStr
 
 from tests.dashboard.reading import ended, read
+from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Retry, Throttle, current, each
 from treadle.dashboard import create_dashboard
@@ -198,3 +199,15 @@ def test_an_unreachable_store_gets_a_clear_page(host, tmp_path):
             page = read(client, path, 503)
             assert "The store is unreachable" in page["trouble"]
             assert "absent.db" in page["problem"]
+
+
+@pytest.mark.stores("redis")
+def test_the_pages_come_back_with_their_server_and_never_show_its_password(kind, host):
+    with RedisServer(durable=True, requirepass="hunter2") as server, App(server.url) as app:
+        client = host(create_dashboard(app, authorize=lambda _: True))
+        pages = [read(client, "/")]
+        server.stop()
+        pages.append(read(client, "/", 503))
+        server.start()
+        pages.append(read(client, "/"))
+    assert all(str(server.port) in page.html and "hunter2" not in page.html for page in pages)

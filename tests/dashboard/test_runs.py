@@ -57,7 +57,7 @@ def test_the_like_steps_of_a_loop_are_stacked_in_one_node(app, client, invert, t
     with app.worker():
         page = read(client, f"/jobs/{ended(flow.enqueue()).id}")
     assert page.nodes == ["failed", "cancelled"]
-    assert "1 of 200 failed" in page["graph"]
+    assert "invert +199 1 of 200 failed" in page["graph"]
 
 
 @pytest.mark.stores("sqlite")

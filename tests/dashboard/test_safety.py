@@ -1,5 +1,5 @@
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 from starlette.responses import RedirectResponse
 
 from tests.dashboard.reading import ended, read
@@ -13,6 +13,10 @@ PAUSE = "/queues/pause?name=default"
 
 def is_admin(request):
     return request.headers.get("x-user") == "admin"
+
+
+def send_to_login(_):
+    raise HTTPException(303, headers={"Location": "/login"})
 
 
 async def is_admin_later(request):
@@ -33,7 +37,12 @@ def test_the_hook_guards_every_path(app, host, hook):
 
 @pytest.mark.parametrize(
     ("hook", "status"),
-    [(lambda _: RedirectResponse("/login"), 403), (lambda _: None, 403), (lambda _: 1 / 0, 500)],
+    [
+        (lambda _: RedirectResponse("/login"), 403),
+        (lambda _: None, 403),
+        (lambda _: 1 / 0, 500),
+        (send_to_login, 303),
+    ],
 )
 def test_a_hook_that_does_not_say_true_lets_nobody_in(app, host, hook, status):
     assert host(create_dashboard(app, authorize=hook)).post(PAUSE).status_code == status

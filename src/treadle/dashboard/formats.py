@@ -14,7 +14,7 @@ _ID = re.compile(r"\b([0-9a-f]{25}(?:\.[0-9]+)?)\b")
 
 
 def number(value: float) -> str:
-    return f"{value:,.2f}".rstrip("0").rstrip(".")
+    return f"{round(value, 2):,}".removesuffix(".0")
 
 
 def counted(count: int, noun: str) -> str:

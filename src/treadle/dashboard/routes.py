@@ -66,7 +66,8 @@ def create_dashboard(app: App, *, authorize: Authorize, read_only: bool = False)
 
     def no_route(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
-        view = _problem(error.status_code, error.detail, "There is no page at this address")
+        cause = "there is no page at this address"
+        view = _problem(error.status_code, error.detail.capitalize(), cause)
         response = render(request, view, app.store.location, read_only)
         response.headers.update(error.headers or {})
         return response

@@ -35,7 +35,8 @@ class Node:
     """Of steps that are stacked in one node, the one that most needs a look."""
     counts: Mapping[State, int]
     """Of what it stands for: items, nested steps or stacked steps."""
-    stacked: bool
+    stacked: int = 0
+    """How many steps it stands for besides the one that it is named after."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +87,9 @@ def _graph(
         first = min(stack, key=lambda step: _BY_URGENCY.index(shown_state(step.state)))
         step = brief(first, store)
         if len(stack) == 1:
-            return Node(first.step or "", step.state, step, tally(first.brood), stacked=False)
+            return Node(first.step or "", step.state, step, tally(first.brood))
         counts = Counter(shown_state(step.state) for step in stack)
-        return Node(stack[0].step or "", step.state, step, counts, stacked=True)
+        return Node(stack[0].step or "", step.state, step, counts, stacked=len(stack) - 1)
 
     return draw([node([steps[position] for position in stack]) for stack in stacks], sources)
 
