@@ -105,3 +105,14 @@ def test_closing_hands_back_a_coroutine_and_leaves_no_thread(app):
     assert (handle.status().state, handle.status().attempts) == ("queued", 0)
     with pytest.raises(UsageError, match="runs once"):
         worker.start()
+
+
+@pytest.mark.stores("sqlite")
+def test_jobs_and_schedules_defined_after_the_start_are_served(app):
+    called_back = threading.Event()
+    with app.worker():
+
+        @app.cron("* * * * * *", on_success=lambda: called_back.set())
+        def late() -> None: ...
+
+        assert called_back.wait(30)

@@ -68,7 +68,7 @@ class Backend:
 
     @property
     def jobs(self) -> dict[str, Spec]:
-        return {spec.name: spec for spec in self.specs.values()}
+        return {spec.name: spec for spec in list(self.specs.values())}
 
     def metadata(self, name: str, queue: str) -> dict[str, str]:
         """What the stamps write on a job. A later one wins a key."""

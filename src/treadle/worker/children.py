@@ -22,15 +22,17 @@ class Children:
 
     def __init__(self, backend: Backend, most: int) -> None:
         self.most = most
-        self.names = frozenset(
-            spec.name for spec in backend.jobs.values() if spec.executor({}) == "process"
-        )
         self._backend = backend
         self._changed = threading.Condition()
         self._idle: list[tuple[float, Child]] = []
         self._all: set[Child] = set()
         self._starting = 0
         self._closed = False
+        self.learn_jobs()
+
+    def learn_jobs(self) -> None:
+        specs = self._backend.jobs.values()
+        self.names = frozenset(spec.name for spec in specs if spec.executor({}) == "process")
 
     def check(self, specs: Iterable[Spec]) -> None:
         """Refuse now if a child could not import one of these jobs."""

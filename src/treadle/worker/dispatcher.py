@@ -86,6 +86,8 @@ class Dispatcher:
         began = time.monotonic()
         while not self._inbox.empty():
             self.wait(0)
+        if len(self._backend.specs) != len(self._scope.names):
+            self._learn_new_jobs()
         outcomes = _within_limit(self._outcomes)
         ending = {(outcome.id, outcome.token) for outcome in outcomes}
         audit = began >= self._next_audit
@@ -130,6 +132,13 @@ class Dispatcher:
             self.executors.start([a for a in self._screened(attempts) if self._has_arguments(a)])
 
     # How much to claim
+
+    def _learn_new_jobs(self) -> None:
+        """A module that is imported late may define jobs while the worker runs."""
+        self._scope = self._scope._replace(names=frozenset(self._backend.specs))
+        self.herald.learn_jobs()
+        if self.executors.children:
+            self.executors.children.learn_jobs()
 
     def _has_room(self) -> bool:
         return len(self.held) + self.herald.callbacks_running < self._concurrency

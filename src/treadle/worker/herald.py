@@ -21,7 +21,11 @@ class Herald:
         self._executors = executors
         self._wake = wake
         self._lock = threading.Lock()
-        self._called_back = frozenset(t for spec in backend.specs.values() for t in spec.listeners)
+        self.learn_jobs()
+
+    def learn_jobs(self) -> None:
+        specs = list(self._specs.values())
+        self._called_back = frozenset(kind for spec in specs for kind in spec.listeners)
 
     def tell(self, facts: Sequence[Fact], outcomes: Sequence[Outcome] = ()) -> None:
         if not facts or not (events := events_of(facts, wanted_types() | self._called_back)):

@@ -21,7 +21,9 @@ class Scheduler(Service):
     def __init__(self, store: Store, worker: str, declared: Mapping[str, Definition]) -> None:
         self._store = store
         self._worker = worker
-        self._declared = dict(declared)
+        self._declared = declared
+        self._stored = 0
+        """How many of the declared schedules it has stored. More may come as modules load."""
         self._looks: list[tuple[Micros, str]] = []
         """A heap: when to look at each declared schedule next."""
         self._since: Micros = 0
@@ -32,16 +34,23 @@ class Scheduler(Service):
         # A tick that another worker is just about to fire has not been missed.
         others = any(w.id != self._worker and w.expires_at > now for w in self._store.workers())
         self._since = now - _POLL * others
-        names = list(self._declared)
+        self._store_new(now)
+
+    def _store_new(self, now: Micros) -> None:
+        new = list(self._declared)[self._stored :]
+        names = new.copy()
         while batch := names[:_BATCH]:
             entries = self._read(batch, now)
             for entry in entries:
                 entry.redefine(self._declared[entry.definition.name], self._worker, now)
             made = save(self._store, entries)
             names[:_BATCH] = [name for name, done in zip(batch, made, strict=True) if not done]
-        self._looks = sorted((now, name) for name in self._declared)
+        self._looks = sorted([*self._looks, *((now, name) for name in new)])
+        self._stored += len(new)
 
     def step(self) -> float:
+        if len(self._declared) > self._stored:
+            self._store_new(self._store.now())
         upcoming = self.fire(_POLL)
         wait = _POLL if upcoming is None else min(_POLL, upcoming - self._store.now())
         return max(0, wait) / SECOND

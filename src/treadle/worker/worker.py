@@ -167,7 +167,7 @@ class Worker:
         self._open_resources(parts)
 
         children = Children(backend, self._max_children)
-        scope = self._scope = Scope(frozenset(backend.specs), self._queues, self._only)
+        scope = Scope(frozenset(backend.specs), self._queues, self._only)
         dispatcher = Dispatcher(self.id, backend, store, scope, self._concurrency, loop, children)
         self._dispatcher = dispatcher
         parts.callback(dispatcher.executors.close)
@@ -271,11 +271,11 @@ class Worker:
         return self._dispatcher
 
     def _idle(self, timeout: Duration | None) -> Wait[bool]:
-        dispatcher, scope, store = self._running(), self._scope, self._store
+        dispatcher, store = self._running(), self._store
 
         def matters(count: Count) -> bool:
-            served = scope.queues is None or count.queue in scope.queues
-            if not served or count.name not in scope.names:
+            served = self._queues is None or count.queue in self._queues
+            if not served or count.name not in self._backend.specs:
                 return False
             return not any(queue.paused and queue.name == count.queue for queue in store.queues())
 
