@@ -7,7 +7,7 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 
-from treadle import App, Event, Job, JobFailed, current
+from treadle import App, Event, Job, JobFailed, Snooze, StoreUnavailable, current
 from treadle.contrib.django.databases import FreshConnections
 from treadle.contrib.django.framework import Task, base, signals
 from treadle.contrib.django.results import as_json, new_result, signature_of, stored_result
@@ -82,7 +82,10 @@ class TaskJob:
     def _start(self, args: Any, kwargs: Any) -> list[Any]:
         """Returns the arguments that go before the caller's."""
         job_id = current().id
-        result = self.result(job_id) or new_result(self.task, job_id, args, kwargs)
+        try:
+            result = self.result(job_id) or new_result(self.task, job_id, args, kwargs)
+        except StoreUnavailable:  # The task has not begun, so this is no failure of its own.
+            raise Snooze(1) from None
         signals.task_started.send(self._sender, task_result=result)
         return [base.TaskContext(task_result=result)] if self.task.takes_context else []
 

@@ -48,7 +48,7 @@ def reindex(text):
     return text
 
 
-@task
+@app.job(queue="mail")
 def break_connection():
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_terminate_backend(pg_backend_pid())")

@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from unittest import skipUnless
+from unittest import mock, skipUnless
 
 from asgiref.sync import async_to_sync
 from django.db import connection, transaction
@@ -14,7 +14,7 @@ from shop import tasks
 from shop.framework import exceptions, signals, task
 from shop.models import Order
 from tests.support.waiting import eventually
-from treadle import InvalidArguments, JobCancelled
+from treadle import InvalidArguments, JobCancelled, StoreUnavailable
 from treadle.contrib.django import get_app, job_of
 from treadle.testing import Harness
 
@@ -139,6 +139,13 @@ class OnAVirtualClock(Listening):
         self.harness.advance(HOUR)
         assert (second.id, fresh(second).return_value, notes()) == (first.id, "new", ["a"])
 
+    def test_an_outage_as_a_task_starts_does_not_fail_it(self):
+        result = tasks.write.enqueue("once")
+        with mock.patch.object(get_app().store, "get", side_effect=StoreUnavailable):
+            self.harness.run_until_idle()
+        self.harness.advance(HOUR)
+        assert (fresh(result).attempts, result.errors, notes()) == (1, [], ["once"])
+
     def test_a_cancelled_task_has_failed(self):
         result = tasks.write.enqueue("")
         get_app().jobs.get(result.id).cancel()
@@ -203,10 +210,12 @@ class OnTheProjectsStore(Listening):
 
     @on_postgres
     def test_a_broken_connection_does_not_reach_the_next_task(self):
-        broken = tasks.break_connection.using(queue_name="mail").enqueue()
-        after = tasks.write.using(queue_name="mail").enqueue("after")
+        broken = tasks.break_connection.enqueue()
+        # Several, so that one gets the same thread.
+        later = [tasks.write.using(queue_name="mail").enqueue("") for _ in range(5)]
         self.work()
-        assert (fresh(broken).status, fresh(after).status) == ("FAILED", "SUCCESSFUL")
+        assert broken.status().state == "failed"
+        assert {fresh(result).status for result in later} == {"SUCCESSFUL"}
 
     @on_postgres
     def test_tasks_leave_no_connection_open(self):
