@@ -255,15 +255,17 @@ def test_a_durable_server_keeps_all_through_a_crash(start, reach):
     stop()
 
 
-def test_an_operation_waits_out_a_restart(start, reach):
-    running = start()
+def test_an_operation_waits_out_a_restart_and_its_loading(start, reach):
+    running = start(key_load_delay=1000, loading_process_events_interval_bytes=1024)
     store = reach(running.url)
-    store.migrate()
+    store.enqueue([job(f"j{n}", queue=f"q{n}") for n in range(250)])
+    store.native.save()
     running.kill()
     restart = threading.Thread(target=running.start)
     restart.start()
     assert store.enqueue([job("a")])[0].created
     restart.join()
+    assert sum(counts(store).values()) == 251
 
 
 @pytest.mark.parametrize("silent", [False, True], ids=["hung up", "silent"])

@@ -46,7 +46,9 @@ end
 -- The fields of a `Claim` for each job.
 function claims.describe(taken)
   local ids, claimed_before = {}, false
-  for i, job in ipairs(taken) do ids[i], claimed_before = job.id, claimed_before or job.token > 1 end
+  for i, job in ipairs(taken) do
+    ids[i], claimed_before = job.id, claimed_before or job.token > 1
+  end
   local payloads, options = documents.fetch('payload', ids), documents.fetch('options', ids)
   local tries = claimed_before and documents.fetch('tries', ids) or {}
   local logs = claimed_before and documents.fetch('logs', ids) or {}

@@ -59,6 +59,7 @@ function jobs.get_all(ids)
   return found
 end
 
+-- Mark a job as changed. `fresh` is nil until its first change, and false once that is taken.
 function jobs.touch(job)
   if job.fresh then return end
   if job.fresh == nil then changed[#changed + 1] = job end
@@ -101,11 +102,12 @@ function jobs.take_fresh()
   for i = 1, #taken do
     local job = taken[i]
     local timer = wake_at(job)
-    if timer ~= job.timer then
-      if timer then put('ZADD', keys.timers, timer, job.id) else put('ZREM', keys.timers, job.id) end
-      job.timer = timer
+    if timer and timer ~= job.timer then
+      put('ZADD', keys.timers, exact(timer), job.id)
+    elseif job.timer and not timer then
+      put('ZREM', keys.timers, job.id)
     end
-    job.fresh = false
+    job.timer, job.fresh = timer, false
   end
   return taken
 end

@@ -38,10 +38,10 @@ function journal.save()
   for state, count in pairs(finished) do
     writes.increment(keys.activity, call.exact(call.now - call.now % MINUTE) .. ':' .. state, count)
   end
-  local texts, first = {}, nil
+  local texts, first, time = {}, nil, call.exact(call.now)
   for i, batch in ipairs(batches) do
     texts[i] = cjson.encode(batch)
-    local id = redis.call('XADD', keys.events, '0-*', 'time', call.exact(call.now), 'facts', texts[i])
+    local id = redis.call('XADD', keys.events, '0-*', 'time', time, 'facts', texts[i])
     first = first or tonumber(id:sub(3))
   end
   -- A user who may not publish loses only the hint.

@@ -47,7 +47,7 @@ return {
   stages = prefix .. 'stages',       -- zset: stages that no sweep needs, by when last written
   stage = family('stage:'),          -- hash by stage: number -> chunk, published, merged:position
 
-  events = prefix .. 'events',       -- stream: 0-number -> time, and facts as JSON
+  events = prefix .. 'events',       -- Redis stream: 0-number -> time, and facts as JSON
   activity = prefix .. 'activity',   -- hash: minute:state -> jobs
   schedules = prefix .. 'schedules', -- hash: name -> its record, as JSON
   due = prefix .. 'due',             -- zset: schedule name, by when it is due

@@ -24,7 +24,7 @@ end
 
 local function whereabouts(job)
   local stream, route = jobs.stream(job), lines.route(job)
-  return stream, route, route == '' and stream.line or stream.line .. route, lines.rank(job) .. job.id
+  return stream, route, stream.line .. route, lines.rank(job) .. job.id
 end
 
 local function in_tree(stream, route, member)

@@ -55,7 +55,8 @@ end
 
 -- Offers
 
--- `route` is nil for an ungated line. Such an offer leaves the lane, if there is one, as it is.
+-- An ungated line, which has no `route`, or one run's part of a lane. That part cannot speak for
+-- the lane, so its offer leaves the lane as it is.
 local function offer_line(stream, line, route)
   local offer = {queue = queue_of[stream], line = line, route = route}
   local job = first_job(offer)

@@ -1,7 +1,7 @@
 -- Work that may be too long for one script, during which Redis serves nobody else.
 --
 -- A sweep is a table of plain data with a `kind`. It runs at once, as far as the script's budget
--- goes. What is left joins its root's backlog, which any later script carries on with. The sweeps
+-- goes. What is left joins its root's backlog, which any later tick carries on with. The sweeps
 -- of one root run in the order in which they began, and roots take turns.
 
 local call = require('call')

@@ -15,7 +15,8 @@ local function apply(name, expected, revision, body, due_at, new_jobs, facts)
 
   body, due_at = call.given(body), call.given(due_at)
   if body then
-    redis.call('HSET', keys.schedules, name, cjson.encode({name, revision, body, call.exact(due_at)}))
+    local record = cjson.encode({name, revision, body, call.exact(due_at)})
+    redis.call('HSET', keys.schedules, name, record)
   else
     redis.call('HDEL', keys.schedules, name)
   end

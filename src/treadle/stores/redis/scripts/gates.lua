@@ -9,7 +9,8 @@ local keys = require('keys')
 local args = call.args
 
 local from = args.after and '(' .. args.after or '-'
-local page = args.keys or redis.call('ZRANGEBYLEX', keys.gate_keys, from, '+', 'LIMIT', 0, call.batch)
+local page = args.keys
+  or redis.call('ZRANGEBYLEX', keys.gate_keys, from, '+', 'LIMIT', 0, call.batch)
 
 local found = {}
 for _, key in ipairs(page) do

@@ -18,7 +18,8 @@ return require('pages').read(call.args.ids, KINDS, function(job, texts)
     job.attempts, job.crashes or 0, job.worker or null, job.claimed,
     exact(job.enqueued_at), exact(job.run_at), exact(job.started_at), exact(job.finished_at),
     job.parent or null, job.root or null, job.step or null,
-    job.optional or false, job.ends_run or false, job.brood or null, job.size or 0, job.pending or 0,
+    job.optional or false, job.ends_run or false,
+    job.brood or null, job.size or 0, job.pending or 0,
     texts.upstreams, gates, texts.history, texts.payload, texts.options, texts.plan, texts.result,
     texts.error, texts.progress, texts.logs,
   }

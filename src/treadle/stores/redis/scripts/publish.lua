@@ -4,8 +4,9 @@
 -- Out: null. The root of its sweep is the stage.
 
 local stages = require('stages')
+local sweeps = require('sweeps')
 local list = require('call').args.list
 
 stages.check(list)
-if stages.publish(list) then require('sweeps').defer(list.stage, {kind = 'enqueue', list = list}) end
+if stages.publish(list) then sweeps.defer(list.stage, {kind = 'enqueue', list = list}) end
 return 'null'
