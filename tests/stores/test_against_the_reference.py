@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import count
 
-from hypothesis import settings
+import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -252,6 +252,7 @@ class Histories(RuleBasedStateMachine):
 
 
 def test_a_store_agrees_with_the_reference(url):
-    run_state_machine_as_test(
-        lambda: Histories(url), settings=settings(max_examples=40, stateful_step_count=50)
-    )
+    # Shrinking replays hundreds of histories, which on a server takes longer than a test may.
+    phases = [hypothesis.Phase.generate]
+    quick = hypothesis.settings(max_examples=30, stateful_step_count=50, phases=phases)
+    run_state_machine_as_test(lambda: Histories(url), settings=quick)

@@ -97,6 +97,17 @@ def test_a_writer_that_never_lets_go_is_an_outage_but_not_for_readers(store, con
     assert states(store, "a", "b") == "queued"
 
 
+def test_an_operation_that_interrupts_another_is_refused_and_leaves_it_whole(connect, clock):
+    def interrupting_clock():
+        with pytest.raises(UsageError, match="signal handler"):
+            store.enqueue([job("inner")])
+        return clock()
+
+    store = connect(clock=interrupting_clock)
+    store.enqueue([job("outer")])
+    assert ids(store.get(["inner", "outer"])) == ["outer"]
+
+
 def test_each_store_in_memory_is_its_own_and_survives_closing():
     store = open_store("memory://")
     Worker(store).lay_out(step(gates=[slots("k")]))

@@ -121,9 +121,13 @@ class Store(ABC):
         other claim in its name never reached it, and is released.
 
         Only a worker that a heartbeat has registered gets claims. Higher priority goes first,
-        then earlier arrival. Among gated jobs of one priority, each set of gate keys takes a turn
-        and offers its earliest job. A paused queue gives nothing, and a queue's concurrency
-        counts every claim on it. A job past its expiry is never claimed.
+        then earlier arrival, and the claims are listed in that order. Among gated jobs of one
+        priority, each set of gate keys takes a turn and offers its earliest job. A paused queue
+        gives nothing, and a queue's concurrency counts every claim on it. A job past its expiry
+        is never claimed.
+
+        Each call does a bounded amount of work, and gives `wake_in` zero if that left any undone.
+        A repeat may record a note's facts again, and `limited` facts may come any number of times.
         """
 
     @abstractmethod
@@ -250,7 +254,10 @@ class Store(ABC):
 
     @abstractmethod
     def prune(self, age: Micros, states: Sequence[str], limit: int) -> int:
-        """`delete` up to `limit` jobs that reached one of these states at least `age` ago."""
+        """`delete` up to `limit` jobs that reached one of these states at least `age` ago.
+
+        It may take fewer when they are large runs, so only zero says that none is left.
+        """
 
     @abstractmethod
     def trim(self) -> int:

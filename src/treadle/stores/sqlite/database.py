@@ -4,8 +4,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import apsw
@@ -33,17 +33,61 @@ _OUTAGES = (
 
 
 class _Line:
-    """One connection, opened on first use, and the lock that its users take."""
+    """One connection, opened on first use. Entering it takes its lock and begins a transaction."""
 
-    def __init__(self) -> None:
+    def __init__(self, location: str, connect: Callable[["_Line"], Session], begin: str) -> None:
         self.lock = threading.RLock()
-        self.session: Session | None = None
+        self._location = location
+        self._connect = connect
+        self._begin = begin
+        self._session: Session | None = None
+        self._deadline = 0.0
+
+    def __enter__(self) -> Session:
+        deadline = time.monotonic() + PATIENCE
+        if not self.lock.acquire(timeout=PATIENCE):
+            raise StoreUnavailable(f"{self._location} has been busy for {PATIENCE:g} s; try again")
+        if self._session and self._session.connection.in_transaction:
+            self.lock.release()
+            raise UsageError(
+                f"{self._location} was used in the middle of another of its operations, as by a "
+                "signal handler; have the handler set a flag, and do the work outside it"
+            )
+        try:
+            self._deadline = deadline
+            self._session = self._session or self._connect(self)
+            self._session.connection.execute(self._begin)
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        return self._session
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if self._session:
+                _conclude(self._session.connection, commit=error is None)
+        except _OUTAGES as failure:
+            error = failure
+        finally:
+            self.lock.release()
+        if isinstance(error, apsw.NotADBError):
+            raise _foreign(self._location) from None
+        if isinstance(error, _OUTAGES):
+            raise StoreUnavailable(
+                f"the SQLite store {self._location} cannot be used: {error}; check that its folder "
+                "exists, can be written and has space, and that no other program holds the file"
+            ) from error
+
+    def keep_trying(self, tries: int = 0) -> bool:
+        """Wait a moment for another process's lock, and say whether there is time for more."""
+        time.sleep(_RETRY_EVERY)
+        return time.monotonic() < self._deadline
 
     def close(self) -> None:
         with self.lock:
-            if self.session:
-                self.session.connection.close()
-                self.session = None
+            if self._session:
+                self._session.connection.close()
+                self._session = None
 
 
 class Database:
@@ -54,16 +98,16 @@ class Database:
         self._path = path
         self._namespace = namespace
         self._create = create
-        self._writer = _Line()
-        self._reader = _Line() if path else self._writer
+        self._writer = _Line(self.location, self._open, "BEGIN IMMEDIATE")
+        self._reader = _Line(self.location, self._open, "BEGIN") if path else self._writer
         with _forking:
             _databases.add(self)
 
     def write(self) -> AbstractContextManager[Session]:
-        return self._transaction(self._writer, "BEGIN IMMEDIATE")
+        return self._writer
 
     def read(self) -> AbstractContextManager[Session]:
-        return self._transaction(self._reader, "BEGIN")
+        return self._reader
 
     def close(self) -> None:
         """A database in memory stays open: closing it would lose its jobs."""
@@ -71,38 +115,22 @@ class Database:
             self._reader.close()
             self._writer.close()
 
-    @contextmanager
-    def _transaction(self, line: _Line, begin: str) -> Iterator[Session]:
-        deadline = time.monotonic() + PATIENCE
-        if not line.lock.acquire(timeout=PATIENCE):
-            raise StoreUnavailable(f"{self.location} has been busy for {PATIENCE:g} s; try again")
-        try:
-            line.session = line.session or self._open(deadline)
-            with _committed(line.session.connection, begin, deadline):
-                yield line.session
-        except _OUTAGES as error:
-            raise StoreUnavailable(
-                f"the SQLite store {self.location} cannot be used: {error}; check that its folder "
-                "exists, can be written and has space, and that no other program holds the file"
-            ) from error
-        except apsw.NotADBError:
-            raise self._foreign() from None
-        finally:
-            line.lock.release()
-
-    def _open(self, deadline: float) -> Session:
+    def _open(self, line: _Line) -> Session:
         if self._path and not self._create and not self._path.exists():
             raise not_created(self.location, self._namespace)
         connection = apsw.Connection(str(self._path or ":memory:"))
         try:
             # Otherwise a statement with a LIMIT parameter is planned afresh every time it runs.
             connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+            connection.set_busy_handler(line.keep_trying)
             session = Session(connection, self._namespace)
-            with _committed(connection, "BEGIN", deadline):
+            with connection:
                 version = self._version(session)
             if version == 0 and not self._create:
                 raise not_created(self.location, self._namespace)
-            _patiently(connection, "PRAGMA journal_mode = WAL", deadline)
+            # One enqueue writes six pages, and waits for them. This applies only to a new file.
+            connection.pragma("page_size", 2048)
+            _patiently(connection, "PRAGMA journal_mode = WAL", line)
             connection.execute(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
                 "PRAGMA cache_size = -8192; PRAGMA journal_size_limit = 33554432"
@@ -111,61 +139,56 @@ class Database:
             if version > len(migrations):
                 raise too_new(self.location, version, len(migrations))
             if version < len(migrations):
-                self._migrate(session, migrations, deadline)
+                self._migrate(session, migrations)
         except BaseException:
             connection.close()
             raise
         return session
 
-    def _migrate(self, session: Session, migrations: list[str], deadline: float) -> None:
-        with _committed(session.connection, "BEGIN IMMEDIATE", deadline):
-            # Read again under the lock: another process may have been first.
-            done = self._version(session)
-            session.connection.pragma("application_id", APPLICATION_ID)
-            for version, sql in enumerate(migrations[done:], done + 1):
-                session.connection.execute(qualified(sql, self._namespace))
-                session.run("set_version", version)
+    def _migrate(self, session: Session, migrations: list[str]) -> None:
+        """If it fails, closing the connection rolls it back."""
+        session.connection.execute("BEGIN IMMEDIATE")
+        # Read again under the lock: another process may have been first.
+        done = self._version(session)
+        session.connection.pragma("application_id", APPLICATION_ID)
+        for version, sql in enumerate(migrations[done:], done + 1):
+            session.connection.execute(qualified(sql, self._namespace))
+            session.run("set_version", version)
+        session.connection.execute("COMMIT")
 
     def _version(self, session: Session) -> int:
         tables = {name for (name,) in session.connection.execute("SELECT name FROM sqlite_schema")}
         owner = session.connection.pragma("application_id")
         if (tables or owner) and owner != APPLICATION_ID:
-            raise self._foreign()
+            raise _foreign(self.location)
         return int(session.value("version")) if f"{self._namespace}.meta" in tables else 0
 
-    def _foreign(self) -> UsageError:
-        return UsageError(
-            f"{self.location} is not a Treadle database, and was left as it is; "
-            "give Treadle a file of its own"
-        )
+
+def _foreign(location: str) -> UsageError:
+    return UsageError(
+        f"{location} is not a Treadle database, and was left as it is; "
+        "give Treadle a file of its own"
+    )
 
 
-@contextmanager
-def _committed(connection: apsw.Connection, begin: str, deadline: float) -> Iterator[None]:
-    def keep_trying(_: int) -> bool:
-        time.sleep(_RETRY_EVERY)
-        return time.monotonic() < deadline
-
-    connection.set_busy_handler(keep_trying)
+def _conclude(connection: apsw.Connection, commit: bool) -> None:
     try:
-        connection.execute(begin)
-        yield
-        connection.execute("COMMIT")
+        if commit:
+            connection.execute("COMMIT")
     finally:
         if connection.in_transaction:
             connection.execute("ROLLBACK")
 
 
-def _patiently(connection: apsw.Connection, sql: str, deadline: float) -> None:
+def _patiently(connection: apsw.Connection, sql: str, line: _Line) -> None:
     """Changing the journal mode upgrades a read lock, for which SQLite calls no busy handler."""
     while True:
         try:
             connection.execute(sql).fetchall()
             return
         except apsw.BusyError:
-            if time.monotonic() > deadline:
+            if not line.keep_trying():
                 raise
-            time.sleep(_RETRY_EVERY)
 
 
 # SQLite remembers, for the whole process, which file locks it holds. A forked child inherits that

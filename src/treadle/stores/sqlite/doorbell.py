@@ -12,7 +12,7 @@ from treadle.model.ids import new_id
 
 class Doorbell:
     def __init__(self, database: Path | None) -> None:
-        self._folder = Path(f"{database}-wake") if database else None
+        self._folder = f"{database}-wake" if database else None
         self._local: list[Callable[[], None]] = []
         self._own: dict[str, int] = {}
         """The FIFOs whose listeners are in `_local`, with their process: a fork must ring them."""
@@ -21,7 +21,7 @@ class Doorbell:
         """Never fails: a worker that misses this finds the work when it next polls."""
         for wake in tuple(self._local):
             wake()
-        if self._folder:
+        if self._folder and os.access(self._folder, os.R_OK):
             with suppress(OSError), os.scandir(self._folder) as fifos:
                 for fifo in fifos:
                     if self._own.get(fifo.name) != os.getpid() and not fifo.name.startswith("."):
@@ -32,7 +32,7 @@ class Doorbell:
         hang_up = None
         if self._folder:
             with suppress(OSError):  # Not every file system has FIFOs.
-                hang_up = self._listen_on(self._folder, wake)
+                hang_up = self._listen_on(Path(self._folder), wake)
 
         def stop() -> None:
             self._local.remove(wake)

@@ -9,7 +9,7 @@ from treadle.stores.sqlite.lifecycle import Lifecycle
 
 def enqueue(life: Lifecycle, jobs: Sequence[NewJob]) -> list[Receipt]:
     ledger = life.ledger
-    stored = set(ledger.sql.json("stored_ids", [job.id for job in jobs]))
+    stored = ledger.stored([job.id for job in jobs])
     keys = [job.unique.key for job in jobs if job.unique]
     holders = ledger.sql.json("key_holders", keys=keys, now=life.now) if keys else {}
     taken: dict[str, str] = {}

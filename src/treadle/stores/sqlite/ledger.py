@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_core import SchemaSerializer, core_schema
+from pydantic_core import SchemaSerializer, core_schema, from_json
 
 from treadle.model.ids import brood_of, child_id
 from treadle.model.records import Document, Fact, Gate, NewJob, NewStep, PastAttempt
@@ -113,6 +113,11 @@ class Ledger:
     def __getitem__(self, job_id: str) -> Row:
         return self.find(job_id) or self._rows[job_id]
 
+    def stored(self, ids: Sequence[str]) -> set[str]:
+        """Which of these ids exist. Call it with no insert waiting for a flush."""
+        [(self._seq, found)] = self.sql.rows("arrivals", ids)
+        return set(from_json(found))
+
     def dependents(self, step: Row) -> list[str]:
         if step.dependents is None:
             step.dependents = self.sql.json("dependents_of", step.seq)
@@ -200,7 +205,7 @@ class Ledger:
         if self._history:
             sql.feed("save_history", self._history, MAX_HISTORY)
         if self.moves:
-            sql.rows("add_counts", _count_changes(self.moves))
+            sql.feed("add_counts", _count_changes(self.moves))
         for done in (self._new, self._endings, self._changed, self._columns, self._history):
             done.clear()
         self.moves.clear()
@@ -239,4 +244,4 @@ def _count_changes(moves: Iterable[tuple[str | None, str | None, str, str]]) -> 
     for (left, entered, queue, name), jobs in Counter(moves).items():
         changes[left, queue, name] -= jobs
         changes[entered, queue, name] += jobs
-    return [(str(state), *stream, n) for (state, *stream), n in changes.items() if state and n]
+    return [(str(state), q, name, n) for (state, q, name), n in changes.items() if state and n]

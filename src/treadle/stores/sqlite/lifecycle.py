@@ -34,7 +34,8 @@ class Lifecycle:
         self._resting: list[Row] = []
 
     def flush(self) -> None:
-        self._pass_on()
+        if self._resting:
+            self._pass_on()
         self.ledger.flush()
         self._traffic.flush()
 

@@ -75,17 +75,20 @@ class Session:
         self,
         statement: str,
         items: Sequence[Any],
-        *values: object,
+        *values: int | str | None,
         encode: Callable[[Any], bytes] = to_json,
     ) -> None:
         """Run a statement on the items, its first parameter, a bounded batch at a time."""
-        for batch in batches(items):
-            text = encode(batch)
-            if len(text) <= _BATCH_BYTES or len(batch) == 1:
-                self.rows(statement, text.decode(), *values)
-                continue
-            for part in batches(batch, max(1, len(batch) * _BATCH_BYTES // len(text))):
-                self.feed(statement, part, *values, encode=encode)
+        size = BATCH
+        if 0 < len(items) <= BATCH:
+            text = encode(items)
+            if len(text) <= _BATCH_BYTES or len(items) == 1:
+                sql = _statement(self._namespace, statement, self._blanks)
+                self.connection.execute(sql, (text.decode(), *values))
+                return
+            size = max(1, len(items) * _BATCH_BYTES // len(text))
+        for batch in batches(items, size):
+            self.feed(statement, batch, *values, encode=encode)
 
     def value(self, statement: str, /, *values: object, **named: object) -> Any:
         return self.rows(statement, *values, **named)[0][0]

@@ -9,8 +9,9 @@ CASE unique_key->>1
     ELSE false
 END
 
--- name: stored_ids
-SELECT json_group_array(value) FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value
+-- name: arrivals
+-- The last seq, and those of these ids that are stored already.
+SELECT ({last_seq}), json_group_array(value) FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value
 
 -- name: key_holders
 SELECT json_group_object(value, json_array(job.id, enqueued_at)) FROM jsonb_each(:keys)
