@@ -19,6 +19,7 @@ from treadle.stores.postgres.wire import Connection, Deadline, ask, connect, dec
 
 T = TypeVar("T")
 
+_LONGEST_PAUSE = 0.2
 _LOCK_PATIENCE = b"1500"
 """Milliseconds. Enough for the server to look for a deadlock, and less than `SILENCE`."""
 _KEY_PATIENCE = b"100"
@@ -162,15 +163,19 @@ class Database:
 
     def _persist(self, attempt: Callable[[], T], deadline: Deadline) -> T:
         """Rides out deadlocks and restarts. A server that has never answered gets one try."""
-        pause = 0.002
+        # A sign of progress gives its own try more time, but earns no further try.
+        last_try = time.monotonic() + deadline.left - 2 * _LONGEST_PAUSE
+        pause, cause = 0.002, None
         while True:
             try:
                 return attempt()
             except psycopg.Error as error:
-                if not (self._reached and is_passing(error) and deadline.left > 2 * pause):
-                    raise self.source.explain(error) from None
+                # A try that was cut short says less than the one before it.
+                cause = error if deadline.left or not cause else cause
+                if not (self._reached and is_passing(error) and time.monotonic() < last_try):
+                    raise self.source.explain(cause) from None
             time.sleep(random.uniform(0, pause))
-            pause = min(2 * pause, 0.25)
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     @property
     def native(self) -> Any:

@@ -51,11 +51,14 @@ SET LOCAL search_path = {schema}, pg_temp;
 SET LOCAL check_function_bodies = off;
 """
 _CONTENTS = """\
-SELECT CASE WHEN bool_or(name = 'treadle') THEN 'ours' WHEN count(*) > 0 THEN 'foreign' END
-FROM (
-    SELECT relname, relnamespace FROM pg_class UNION ALL SELECT proname, pronamespace FROM pg_proc
-) objects (name, owner)
-WHERE owner = (SELECT oid FROM pg_namespace WHERE nspname = '{namespace}')
+SELECT CASE
+    WHEN EXISTS (SELECT FROM pg_class WHERE relname = 'treadle' AND relnamespace = n.oid)
+        THEN 'ours'
+    WHEN EXISTS (
+        SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = n.oid
+            AND classid IN ('pg_class'::regclass, 'pg_proc'::regclass)
+    ) THEN 'foreign'
+END FROM pg_namespace n WHERE nspname = '{namespace}'
 """
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-import time
 from collections.abc import Callable, Sequence
+from time import monotonic_ns
 from typing import Any
 
 from treadle.model.records import (
@@ -97,7 +97,7 @@ class PostgresStore(PostgresReader):
         calls: list[int] = []
 
         def numbered() -> bytes:
-            calls.append(time.monotonic_ns())
+            calls.append(monotonic_ns())
             return b"%s,%d,%d]" % (arguments[:-1], calls[0], calls[-1])
 
         claims, revoked, facts, wake_in = self._database.repeat("exchange", numbered)

@@ -71,8 +71,9 @@ CREATE TABLE jobs (
     autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 5000,
     autovacuum_vacuum_cost_limit = 2000, vacuum_index_cleanup = on
 );
+-- Running jobs are found in `jobs_claimed`. The condition is worded so that no other implies it.
 CREATE INDEX jobs_listed ON jobs (shelf(state, queue, name, parent IS NULL), seq)
-    WHERE state <> 'running';  -- Those are in `jobs_claimed`, and one entry less speeds up a claim.
+    WHERE nullif(state, 'running') IS NOT NULL;
 CREATE INDEX jobs_ready ON jobs (lane, (-priority), seq) WHERE lane IS NOT NULL;
 CREATE INDEX jobs_claimed ON jobs (worker) WHERE claimed;
 CREATE INDEX jobs_timers ON jobs (wake_at) WHERE wake_at IS NOT NULL;

@@ -75,7 +75,7 @@ END $$;
 CREATE OR REPLACE FUNCTION is_on_shelf(job jobs, wanted bigint) RETURNS bool
 LANGUAGE sql IMMUTABLE AS $$
     SELECT shelf(job.state, job.queue, job.name, job.parent IS NULL) = wanted
-        AND job.state <> 'running'
+        AND nullif(job.state, 'running') IS NOT NULL
 $$;
 
 -- Where in `jobs_listed` the jobs are that match. A null matches anything.

@@ -13,7 +13,8 @@
 -- The tables swing between empty and huge faster than statistics follow, so no plan may depend on
 -- them. The settings below leave only index scans and nested loops. Beyond that, a batch is never
 -- joined to a table by key: it looks its rows up with `= ANY` or in a LATERAL subquery, and updates
--- them by `ctid`. `(...) IS TRUE` hides a condition from a partial index that would seem empty.
+-- them by `ctid`. `OFFSET 0` keeps a subquery as it is written, and `(...) IS TRUE` hides a
+-- condition from a partial index that would seem empty.
 
 CREATE OR REPLACE FUNCTION dispatch(operation text, a jsonb, clock bigint) RETURNS json
 LANGUAGE plpgsql

@@ -30,7 +30,7 @@ BEGIN
             SELECT j.*, l.ctid AS lane, l.turn,
                 CASE WHEN j.at IS NULL THEN 0
                     ELSE row_number() OVER (PARTITION BY l.kin ORDER BY j.seq) END AS lap
-            FROM (SELECT ctid, kin, stream, turn FROM lanes WHERE ctid = ANY (first.lanes)) l
+            FROM (SELECT ctid, * FROM lanes WHERE ctid = ANY (first.lanes) OFFSET 0) l
             LEFT JOIN LATERAL (
                 SELECT ctid AS at, seq, queue, claim_bytes(j) AS bytes, id, gates FROM jobs j
                 WHERE lane = gated_lane(l.kin, l.stream) AND -priority <= first.rank

@@ -72,7 +72,7 @@ BEGIN
         ) j
         UNION ALL
         SELECT id, seq FROM jobs
-        WHERE claimed AND seq > low AND seq < high
+        WHERE (states IS NULL OR 'running' = ANY (states)) AND claimed AND seq > low AND seq < high
             AND (state = 'running' AND shelf(state, queue, name, parent IS NULL) = ANY (matching))
                 IS TRUE
     ) found ORDER BY CASE WHEN oldest_first THEN seq ELSE -seq END LIMIT most + 1

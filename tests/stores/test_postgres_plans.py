@@ -1,0 +1,138 @@
+"""The rows that an operation reads do not depend on the tables' size, or on their statistics."""
+
+import psycopg
+import pytest
+
+from tests.stores.kit import (
+    Log,
+    Worker,
+    idempotent,
+    job,
+    outcome,
+    run,
+    slots,
+    step,
+    throttle,
+    trailing,
+)
+from tests.support.waiting import eventually
+from treadle.model.records import Note, Query
+from treadle.model.time import DAY, SECOND
+from treadle.stores import open_store
+
+pytestmark = [pytest.mark.stores("postgres"), pytest.mark.usefixtures("kind")]
+
+MANY = 2000
+READS = """
+    SELECT relname, seq_tup_read FROM pg_stat_user_tables WHERE schemaname = %(schema)s
+    UNION ALL
+    SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes WHERE schemaname = %(schema)s
+"""
+
+
+def fill(store, prefix, **fields):
+    store.enqueue([job(f"{prefix}{n}", "ballast", **fields) for n in range(MANY)])
+
+
+def add_finished_jobs(store):
+    fill(store, "finished")
+    Worker(store, "ballast", ["ballast"]).work_off(MANY)
+
+
+def add_unfinished_jobs(store):
+    store.enqueue([
+        job(
+            f"gated{n}", "ballast", unique=idempotent(f"key{n}"),
+            gates=[slots(f"slots{n}"), throttle(f"own{n}", 1, DAY), slots("shared", MANY)],
+        )
+        for n in range(2 * MANY)
+    ])  # fmt: skip
+    assert len(Worker(store, "ballast", ["ballast"]).claim(3 * MANY)) == MANY
+    fill(store, "queued")
+    fill(store, "scheduled", delay=DAY)
+
+
+def use_everything(store, clock, tag):
+    log, worker = Log(store), Worker(store)
+    gates = [slots(tag), throttle(f"{tag}t", 1, SECOND)]
+    brood, plain, late = f"{tag}b", f"{tag}plain", f"{tag}late"
+
+    claim = worker.start(job(plain, unique=idempotent(tag)))
+    store.acquire(plain, claim.token, slots(f"{tag}a"), "holder")
+    store.release(plain, f"{tag}a", "holder")
+    note = Note(plain, claim.token, "1", None)
+    worker.exchange(0, (), [note], [claim[:2]])
+    worker.report(claim, "retry", delay=SECOND)
+    for _ in range(2):
+        store.enqueue([job(late + str(_), delay=DAY, unique=trailing(f"{tag}d"))])
+    store.enqueue([job(f"{tag}{n}", gates=gates, expires_in=2 * SECOND) for n in range(4)])
+    store.drain("work", None, 9)
+    for _ in range(3):
+        worker.work_off(9)
+        clock.advance(SECOND)
+
+    worker.expand(worker.start(run(tag)), brood, step(), step(0), step(1, ends_run=True), step(2))
+    worker.report(worker.take(f"{brood}.0"), "failed")
+    worker.report(worker.take(tag), "failed")
+    store.redrive(tag, "redrive", restart=False)
+    worker.report(worker.take(tag), "resumed")
+    for _ in range(3):
+        worker.exchange(0, [outcome(claim) for claim in worker.claim()])
+    worker.report(worker.take(tag), "retry")
+    worker.expand(worker.take(tag), f"{tag}c", step(), step(0), timeout=SECOND)
+    clock.advance(SECOND)
+    worker.take(tag)
+    store.cancel(tag, "cancel")
+    store.retire("w", crashed=True)
+
+    store.get([tag]), store.endings([tag]), store.tally(brood), store.ahead("queued0"), log.read()
+    store.children(brood, ["queued"], 9), store.gates([tag], 9), store.counts()
+    store.find(Query(["queued", "succeeded"], limit=5))
+    store.find(Query(["succeeded"], limit=5, oldest_first=True))
+    assert (store.delete([tag]), store.prune(0, ["expired"], 9)) == (1, 2)
+
+
+@pytest.mark.parametrize("analyzed", ["empty", "small", "all finished", "full"])
+def test_no_operation_reads_through_a_table(url, namespace, clock, analyzed):
+    store, loader = (
+        open_store(f"{url}?application_name={namespace}{role}", namespace, clock=clock)
+        for role in ("store", "loader")
+    )
+    store.migrate()
+    with psycopg.connect(url, autocommit=True) as admin:
+        listing = admin.execute(
+            "SELECT tablename FROM pg_tables WHERE schemaname = %s", [namespace]
+        )
+        tables = [f"{namespace}.{name}" for (name,) in listing]
+        for table in tables:
+            admin.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = false)")
+
+        def analyze(moment):
+            if moment == analyzed:
+                admin.execute(f"VACUUM ANALYZE {', '.join(tables)}")
+                use_everything(store, clock, "warm")  # Which plans every statement.
+
+        def leave(opened, role):
+            """A backend reports its reads as it exits."""
+            opened.close()
+            backends = "SELECT 1 FROM pg_stat_activity WHERE application_name = %s"
+            eventually(lambda: not admin.execute(backends, [namespace + role]).fetchall())
+            return dict(admin.execute(READS, {"schema": namespace}))
+
+        analyze("empty")
+        use_everything(loader, clock, "few")
+        analyze("small")
+        add_finished_jobs(loader)
+        analyze("all finished")
+        add_unfinished_jobs(loader)
+        admin.execute(f"""
+            INSERT INTO {namespace}.events (time, size, facts)
+            SELECT 0, 0, '[]' FROM generate_series(1, {MANY})
+        """)
+        analyze("full")
+        use_everything(loader, clock, "sweep")  # Which marks the dead entries that loading left.
+        before = leave(loader, "loader")
+        use_everything(store, clock, "real")
+        reads = {name: rows - before[name] for name, rows in leave(store, "store").items()}
+    assert reads["jobs_pkey"] > 0
+    assert {name: rows for name, rows in reads.items() if rows >= MANY} == {}
