@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint
+.PHONY: demo test lint chaos
 
 demo: $(VENV)/.installed
 	$(BIN)/treadle run examples/census.py:census
@@ -16,6 +16,9 @@ lint: $(VENV)/.developing
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chaos: $(VENV)/.developing
+	$(BIN)/python -m chaos $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,1 @@
+"""Treadle under a storm of faults, and an audit of what became of every job."""

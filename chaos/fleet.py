@@ -1,0 +1,109 @@
+"""The worker processes, and what is done to them."""
+
+import math
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from chaos.jobs import TRACES
+
+WORKERS = 4
+LEASE = 3
+
+
+@dataclass
+class Harm:
+    """What befell the workers, by process id."""
+
+    kills: dict[int, float] = field(default_factory=dict)
+    freezes: list[tuple[int, float, float]] = field(default_factory=list)
+    exits: list[int] = field(default_factory=list)
+    """Those that ended by themselves after they had begun to work."""
+
+    def explains(self, pid: int, declared_dead_at: float) -> bool:
+        return self.kills.get(pid, math.inf) <= declared_dead_at or any(
+            frozen == pid and start <= declared_dead_at <= end + LEASE
+            for frozen, start, end in self.freezes
+        )
+
+
+class Fleet:
+    def __init__(self, url: str, folder: Path) -> None:
+        self.harm = Harm()
+        self.traces = folder / "traces"
+        self.traces.mkdir()
+        self._log = folder / "workers.log"
+        self._environment = os.environ | {
+            "TREADLE_URL": url,
+            "TREADLE_NAMESPACE": "chaos",
+            TRACES: str(self.traces),
+        }
+        self._workers: list[subprocess.Popen[bytes]] = []
+        self._thaws: dict[int, threading.Timer] = {}
+
+    def __enter__(self) -> Self:
+        self.tend()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for thaw in self._thaws.values():
+            thaw.cancel()
+        for worker in self._workers:
+            worker.kill()
+            worker.wait()
+
+    def tend(self) -> None:
+        """Replace the dead, as a service manager would. None can start during an outage."""
+        for worker in [worker for worker in self._workers if worker.poll() is not None]:
+            self._workers.remove(worker)
+            if self._has_worked(worker) and worker.pid not in self.harm.kills:
+                self.harm.exits.append(worker.pid)
+        command = f"-m treadle worker chaos.jobs --lease {LEASE} --log-level warning".split()
+        while len(self._workers) < WORKERS:
+            with self._log.open("a") as log:
+                worker = subprocess.Popen(
+                    [sys.executable, *command],
+                    cwd=Path(__file__).parent.parent,
+                    env=self._environment,
+                    stderr=log,
+                )
+            self._workers.append(worker)
+
+    @property
+    def working(self) -> list[subprocess.Popen[bytes]]:
+        return [w for w in self._workers if self._has_worked(w) and not self._is_frozen(w)]
+
+    @property
+    def thawed(self) -> bool:
+        return not any(map(self._is_frozen, self._workers))
+
+    def kill(self, chance: random.Random) -> None:
+        victim = self._pick(chance)
+        self.harm.kills[victim.pid] = time.time()
+        victim.kill()
+        victim.wait()
+
+    def freeze(self, chance: random.Random) -> None:
+        """For longer than the lease, while other faults go on."""
+        victim, seconds = self._pick(chance), LEASE + chance.uniform(1, 2)
+        self.harm.freezes.append((victim.pid, time.time(), time.time() + seconds))
+        victim.send_signal(signal.SIGSTOP)
+        self._thaws[victim.pid] = threading.Timer(seconds, victim.send_signal, [signal.SIGCONT])
+        self._thaws[victim.pid].start()
+
+    def _pick(self, chance: random.Random) -> subprocess.Popen[bytes]:
+        working = self.working
+        return working[int(chance.random() * len(working))]
+
+    def _has_worked(self, worker: subprocess.Popen[bytes]) -> bool:
+        return (self.traces / str(worker.pid)).exists()
+
+    def _is_frozen(self, worker: subprocess.Popen[bytes]) -> bool:
+        return worker.pid in self._thaws and self._thaws[worker.pid].is_alive()
