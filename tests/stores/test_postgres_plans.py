@@ -134,5 +134,6 @@ def test_no_operation_reads_through_a_table(url, namespace, clock, analyzed):
         before = leave(loader, "loader")
         use_everything(store, clock, "real")
         reads = {name: rows - before[name] for name, rows in leave(store, "store").items()}
+    del reads["count_changes"]  # Counting adds up all that have not been folded yet.
     assert reads["jobs_pkey"] > 0
     assert {name: rows for name, rows in reads.items() if rows >= MANY} == {}

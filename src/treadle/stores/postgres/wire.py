@@ -76,7 +76,7 @@ def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
     try:
         return opened.result(deadline.left)
     except TimeoutError:
-        opened.add_done_callback(lambda late: late.exception() or late.result().close())
+        opened.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise Silent from None
 
 
@@ -98,7 +98,7 @@ def ask(
         _wait(link.socket, select.POLLIN | select.POLLOUT, min(SILENCE, deadline.left))
         deadline.renew(grace)
         link.consume_input()
-    results = []
+    results: list[pq.abc.PGresult] = []
     while True:
         while link.is_busy():
             _wait(link.socket, select.POLLIN, min(SILENCE + grace, deadline.left))

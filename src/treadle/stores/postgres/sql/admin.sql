@@ -35,7 +35,8 @@ RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
     job jobs;
     wanted bytea := (
-        SELECT key_hash(unique_key->>0) FROM jobs WHERE id = job_id AND unique_key->>1 = 'idempotent'
+        SELECT key_hash(unique_key->>0) FROM jobs
+        WHERE id = job_id AND unique_key->>1 = 'idempotent'
     );
 BEGIN
     PERFORM FROM keys WHERE hash = wanted FOR UPDATE;

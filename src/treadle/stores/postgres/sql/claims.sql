@@ -43,13 +43,13 @@ DECLARE
     gated bool;
     room jsonb;  -- how many more claims each paused or limited queue allows
     streams bigint[];
-    depth int;
+    depth bigint;
     rounds int := 0;
-    wasted int := 0;
+    wasted int := 0;  -- the work of the rounds that started nothing, in lanes
     bytes bigint := 0;
     offers offer[];
-    passed bigint[] := '{}';
-    last_rank bigint := -9223372036854775807;
+    passed bigint[] := '{}';  -- see `move_lanes`
+    last_rank bigint := -9223372036854775807;  -- of the last ungated job that was chosen
     last_seq bigint := 0;
     next record;
     more bool;
@@ -80,14 +80,14 @@ BEGIN
             WHERE in_scope(s.queue, s.name, names, served, room)
         );
         IF gated THEN
-            offers := gated_offers(
-                first_lanes(names, served, only_root, room, passed, greatest(free, 32, wasted), now),
-                only_root, free, now
-            );
+            offers := gated_offers(first_lanes(
+                names, served, only_root, room, passed, greatest(free, 32, wasted), now
+            ), only_root, free, now);
         END IF;
         EXIT WHEN streams = '{}' AND offers IS NULL;
         -- Later rounds look deeper, in case one stream outranks all the others.
-        depth := least(free, (free / greatest(cardinality(streams), 1) + 1::bigint) << least(rounds, 20));
+        depth := free / greatest(cardinality(streams), 1) + 1;
+        depth := least(free, depth << least(rounds, 20));
         rounds := rounds + 1;
         more := false;
         chosen := '{}';

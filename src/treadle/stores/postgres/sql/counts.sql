@@ -10,9 +10,11 @@ BEGIN
             SELECT state, queue, name, -1 FROM old_rows
         ) moved GROUP BY state, queue, name HAVING sum(jobs) <> 0;
     ELSIF TG_OP = 'INSERT' THEN
-        INSERT INTO count_changes SELECT state, queue, name, count(*) FROM new_rows GROUP BY 1, 2, 3;
+        INSERT INTO count_changes
+        SELECT state, queue, name, count(*) FROM new_rows GROUP BY 1, 2, 3;
     ELSE
-        INSERT INTO count_changes SELECT state, queue, name, -count(*) FROM old_rows GROUP BY 1, 2, 3;
+        INSERT INTO count_changes
+        SELECT state, queue, name, -count(*) FROM old_rows GROUP BY 1, 2, 3;
     END IF;
     RETURN NULL;
 END $$;

@@ -4,7 +4,7 @@
 --
 --   1. the worker's lock, or that of the schedules
 --   2. unique keys, sorted
---   3. the rows of top-level runs, sorted: whoever changes a step holds its root, except to start it
+--   3. the rows of top-level runs, sorted: to change a step, unless to queue or start it
 --   4. other jobs' rows
 --   5. the lock on the queues' settings, and then the gate lock
 --

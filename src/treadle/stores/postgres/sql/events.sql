@@ -64,7 +64,8 @@ BEGIN
             from_seq := least(
                 (SELECT min(seq + 0) FROM events WHERE xid >= pg_snapshot_xmax(had)
                     AND xid < pg_snapshot_xmax(present)),
-                (SELECT min(seq + 0) FROM events WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(had))))
+                (SELECT min(seq + 0) FROM events
+                    WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(had))))
             );
         END IF;
         FOR batch IN

@@ -4,9 +4,9 @@
 -- full again; each token taken moves that on by one interval.
 
 -- The jobs of these lanes in the order of their turns, each marked if a gate would be shut by the
--- time it came, and then an edge. It changes nothing: the claim may take only the first few.
+-- time it came; the last is an edge. It changes nothing: the claim may take only the first few.
 --
--- An offer's `seq` is the latest so far, which sorts it among ungated jobs without reordering these.
+-- An offer's `seq` is the latest so far, which sorts it among ungated jobs and keeps this order.
 CREATE OR REPLACE FUNCTION gated_offers(first front, only_root text, free int, now bigint)
 RETURNS offer[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -17,7 +17,7 @@ DECLARE
     stopped tid[] := '{}';
     known bigint[] := '{}';  -- the gates met so far
     levels bigint[];         -- for each, the slots taken or when its bucket is full
-    after bigint[];          -- the same, should the job pass
+    own int[];               -- where in those the job's gates are
     one jsonb;
     pace bigint;
     place int;
@@ -50,7 +50,7 @@ BEGIN
                 place := cardinality(known);
                 levels[place] := gate_level(known[place], pace > 0, now);
             END IF;
-            after[i] := place;
+            own[i] := place;
             IF (CASE WHEN pace = 0 THEN levels[place] >= (one->1)::bigint
                 ELSE levels[place] - ((one->1)::bigint - 1) * pace > now END)
             THEN
@@ -64,7 +64,7 @@ BEGIN
         next.edge := false;
         IF next.at IS NOT NULL AND next.shut IS NULL THEN
             FOR i IN 0 .. jsonb_array_length(next.gates) - 1 LOOP
-                levels[after[i]] := levels[after[i]] + greatest((next.gates->i->2)::bigint, 1);
+                levels[own[i]] := levels[own[i]] + greatest((next.gates->i->2)::bigint, 1);
             END LOOP;
             latest := greatest(latest, next.seq);
             free := free - 1;

@@ -114,7 +114,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     holder record;
 BEGIN
-    INSERT INTO keys VALUES (wanted, taker) ON CONFLICT (hash) DO UPDATE SET job = taker WHERE false;
+    INSERT INTO keys VALUES (wanted, taker)
+    ON CONFLICT (hash) DO UPDATE SET job = taker WHERE false;
     IF FOUND THEN
         RETURN taker;
     END IF;

@@ -17,8 +17,8 @@ BEGIN
     IF gated IS NOT NULL THEN
         back := nextval('turns');
         INSERT INTO arrivals
-        SELECT digest(keys_of(gates)::text), stream_of(queue, name), 0, rank, back, seq, queue, name,
-            keys_of(gates)
+        SELECT digest(keys_of(gates)::text), stream_of(queue, name), 0, rank, back, seq,
+            queue, name, keys_of(gates)
         FROM (
             SELECT DISTINCT ON (lane) -priority AS rank, seq, queue, name, gates
             FROM unnest(gated) at JOIN jobs ON ctid = at ORDER BY lane, -priority, seq
@@ -48,7 +48,7 @@ BEGIN
         OR (SELECT seq FROM vacancies ORDER BY seq DESC LIMIT 1) IS NOT NULL
         OR (SELECT turn FROM arrivals ORDER BY turn DESC LIMIT 1) IS NOT NULL
         OR EXISTS (SELECT FROM throttles WHERE awaited AND opens_at <= now)
-        OR EXISTS (SELECT FROM streams_at(0) s WHERE in_scope(s.queue, s.name, names, served, room));
+        OR EXISTS (SELECT FROM streams_at(0) WHERE in_scope(queue, name, names, served, room));
 END $$;
 
 -- Brings the lanes up to date with a bounded amount of news. True if there may be more.
@@ -57,7 +57,6 @@ CREATE OR REPLACE FUNCTION take_in_news(free int, now bigint) RETURNS bool LANGU
 DECLARE
     most int := greatest(free, 400);
     taken int;
-    opened int;
     gates bigint[];
     widths bigint[];
 BEGIN
@@ -77,9 +76,8 @@ BEGIN
         FROM news ORDER BY kin, stream, rank, head
         ON CONFLICT (kin, stream) DO UPDATE SET gate = 0, rank = excluded.rank, head = excluded.head
         WHERE (excluded.rank, excluded.head) < (l.rank, l.head)
-        RETURNING 1
     )
-    SELECT (SELECT count(*) FROM news), (SELECT count(*) FROM joined) INTO taken, opened;
+    SELECT count(*) INTO taken FROM news;
 
     WITH freed AS (
         DELETE FROM vacancies WHERE seq > 0 RETURNING gate, slots
@@ -174,7 +172,9 @@ DECLARE
     gates bigint[];
     widths bigint[];
 BEGIN
-    passed := passed || ARRAY(SELECT DISTINCT digest(shut) FROM unnest(seen) WHERE shut IS NOT NULL);
+    passed := passed || ARRAY(
+        SELECT DISTINCT digest(shut) FROM unnest(seen) WHERE shut IS NOT NULL
+    );
     WITH visited AS (
         SELECT l.ctid AS at, l.kin, l.keys, visit.shut, visit.served, first.rank, first.seq,
             lane_mark(l.kin, l.stream, visit.rank) AS mark,
@@ -204,14 +204,16 @@ BEGIN
         WHERE digest(key) <> ALL (passed) GROUP BY 1
     )
     SELECT
-        passed || array_agg(mark) FILTER (WHERE CASE WHEN shut IS NULL THEN served IS NULL ELSE NOT park END),
+        passed || array_agg(mark)
+            FILTER (WHERE CASE WHEN shut IS NULL THEN served IS NULL ELSE NOT park END),
         array_agg(kin) FILTER (WHERE served > 0), array_agg(turn) FILTER (WHERE served > 0),
         (SELECT array_agg(gate) FROM spare), (SELECT array_agg(width) FROM spare)
     INTO passed, kins, turns, gates, widths FROM visited;
 
     UPDATE lanes l SET turn = served.turn
-    FROM unnest(kins, turns) served (kin, turn),
-        LATERAL (SELECT ctid FROM lanes WHERE kin = served.kin AND turn < served.turn OFFSET 0) other
+    FROM unnest(kins, turns) served (kin, turn), LATERAL (
+        SELECT ctid FROM lanes WHERE kin = served.kin AND turn < served.turn OFFSET 0
+    ) other
     WHERE l.ctid = other.ctid;
     PERFORM reopen(gates, widths);
     RETURN passed;

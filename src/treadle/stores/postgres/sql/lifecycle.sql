@@ -51,7 +51,8 @@ BEGIN
         PERFORM announce(gated);
     END IF;
 
-    SELECT array_agg(id) FILTER (WHERE token > 0 AND (finished_at IS NOT NULL OR phase <> 'gather')),
+    SELECT
+        array_agg(id) FILTER (WHERE token > 0 AND (finished_at IS NOT NULL OR phase <> 'gather')),
         array_agg(id) FILTER (WHERE finished_at IS NOT NULL AND parent IS NOT NULL)
     INTO leaving, resting FROM jobs j WHERE id = ANY (ids) AND is_quiet(j);
     IF leaving IS NOT NULL THEN
@@ -160,7 +161,8 @@ BEGIN
             SELECT unnest(ids) COLLATE "C"
             UNION
             SELECT dependent FROM doomed, LATERAL (
-                SELECT id, dependents FROM jobs WHERE id = doomed.id AND finished_at IS NULL OFFSET 0
+                SELECT id, dependents FROM jobs
+                WHERE id = doomed.id AND finished_at IS NULL OFFSET 0
             ) j, dependents_of(j.id, j.dependents) dependent
         )
         SELECT (j.ctid, 'cancelled', {Reason.UPSTREAM_FAILED}, NULL, NULL)::ending
@@ -201,8 +203,9 @@ DECLARE
     due text[] := ARRAY(
         SELECT j.id FROM (
             SELECT id, root FROM jobs WHERE wake_at <= now ORDER BY wake_at OFFSET 0
-        ) j, LATERAL (SELECT FROM jobs WHERE id = coalesce(j.root, j.id) FOR UPDATE SKIP LOCKED) root
-        LIMIT {BATCH}
+        ) j, LATERAL (
+            SELECT FROM jobs WHERE id = coalesce(j.root, j.id) FOR UPDATE SKIP LOCKED
+        ) root LIMIT {BATCH}
     );
     late record;
     expired text[];

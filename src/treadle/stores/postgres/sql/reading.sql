@@ -1,6 +1,6 @@
 -- Reading. A STABLE function sees one snapshot throughout.
 
--- Documents can be large, so a reply stops at a size. It is the records, and the ids left to ask for.
+-- Documents can be large, so a reply stops at a size. It is the records, and the ids left over.
 CREATE OR REPLACE FUNCTION read_records(ids text[]) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     j jobs;
@@ -86,8 +86,9 @@ END $$;
 CREATE OR REPLACE FUNCTION tally(of_brood text) RETURNS json LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN (
-        SELECT coalesce(json_object_agg(state, jobs), '{}')
-        FROM (SELECT state, count(*) AS jobs FROM jobs WHERE in_brood(id, of_brood) GROUP BY 1) counted
+        SELECT coalesce(json_object_agg(state, jobs), '{}') FROM (
+            SELECT state, count(*) AS jobs FROM jobs WHERE in_brood(id, of_brood) GROUP BY state
+        ) counted
     );
 END $$;
 

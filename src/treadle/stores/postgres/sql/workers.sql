@@ -25,7 +25,8 @@ BEGIN
         FROM jobs
         WHERE claimed AND worker = worker_id AND exchange < this_call AND (
             exchange >= first_call OR held IS NOT NULL AND (id, token) NOT IN (
-                SELECT claim->>0, (claim->1)::bigint FROM jsonb_array_elements(held || outcomes) claim
+                SELECT claim->>0, (claim->1)::bigint
+                FROM jsonb_array_elements(held || outcomes) claim
             )
         );
     END IF;
