@@ -4,9 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from treadle import App, Debounce, UsageError
+from treadle import App, Debounce, UsageError, current
 from treadle.model.time import SECOND, instant, moment
 from treadle.stores import open_store
+from treadle.testing import Harness
 from treadle.worker.scheduler import Scheduler
 
 START = datetime(2040, 1, 1, 0, 0, 30, tzinfo=UTC)
@@ -32,7 +33,7 @@ class World:
         return app
 
     def start(self, app):
-        scheduler = Scheduler(self.store, "worker", app.declared)
+        scheduler = Scheduler(app.backend, "worker", app.declared)
         scheduler.declare()
         self.run(scheduler)
         return scheduler
@@ -150,3 +151,16 @@ def test_names_are_unique_and_an_unknown_one_lists_the_known(world):
         app.schedules.pause("digest")
     with pytest.raises(UsageError, match="bind"):
         app.schedule("@daily", app.report, name="other")
+
+
+def test_each_tick_is_stamped_as_any_enqueue_is(memory_app):
+    numbers, seen = iter("12"), []
+    memory_app.stamp(lambda name, queue: {"trace": next(numbers)})
+
+    @memory_app.cron("@hourly")
+    def hourly() -> None:
+        seen.append((current().metadata["trace"], current().scheduled_for))
+
+    with Harness(memory_app, start=START) as harness:
+        harness.advance(2 * HOUR)
+    assert seen == [("1", at(1)), ("2", at(2))]

@@ -19,7 +19,7 @@ R = TypeVar("R")
 class Trial(Generic[R]):
     def __init__(self, call: Call[R]) -> None:
         self._store = open_store("memory://")
-        job = call.new_job(merged=False)
+        job = call.backend.stamped(call.new_job(merged=False))
         self._store.enqueue([job])
         announce([Fact("enqueued", job.kind, job.id, job.name, 0, None)])
         self._handle: Handle[R] = Handle(self._store, job.id, call.backend.specs, call.spec, True)

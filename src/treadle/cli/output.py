@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console as RichConsole
-from rich.table import Table
 from rich.text import Text
 
 from treadle import State, Status
@@ -57,15 +56,20 @@ def report(as_json: bool, value: object, text: str) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
-    grid = Table(box=None, header_style="bold", pad_edge=False)
-    for position, heading in enumerate(headings):
-        grid.add_column(heading, no_wrap=position == 0, overflow="fold")
-    for row in rows:
-        grid.add_row(*map(cell, row))
-    if not grid.row_count:
+    """One line a row, which a narrow terminal cuts short. rich's own tables take 1 ms a row."""
+    lines = [[Text(heading, "bold") for heading in headings], *([*map(cell, row)] for row in rows)]
+    if len(lines) == 1:
         note(empty)
         return
-    RichConsole(width=None if sys.stdout.isatty() else 10_000).print(grid)
+    widths = [max(text.cell_len for text in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        for text, width in zip(line[:-1], widths, strict=False):
+            text.pad_right(width - text.cell_len + 2)
+    page = Text("\n").join(Text().join(line) for line in lines)
+    if sys.stdout.isatty():
+        RichConsole().print(page, no_wrap=True, overflow="ellipsis")
+    else:
+        print(page.plain)
 
 
 def cell(value: object) -> Text:

@@ -64,7 +64,7 @@ class Definition:
             choice(options.get("overlap", "allow"), ("allow", "skip"), "overlap"),
             choice(options.get("catch_up", "latest"), ("latest", "all", "none"), "catch_up"),
             options.get("paused"),
-            call.new_job(merged=False, stamped=False)._replace(id=""),
+            call.new_job(merged=False)._replace(id=""),
         )
 
     @property

@@ -17,16 +17,17 @@ from treadle.model.records import Fact
 from treadle.model.states import FINISHED
 from treadle.model.text import checked_name, suggestion
 from treadle.model.time import SECOND, Micros
-from treadle.stores import Store
 
 
 class ScheduleNotFound(UsageError, LookupError):
     """No schedule has this name."""
 
 
-def save(store: Store, entries: Sequence[Entry], *, remove: bool = False) -> list[bool]:
+def save(backend: Backend, entries: Sequence[Entry], *, remove: bool = False) -> list[bool]:
     """For each entry, whether it was stored; not if somebody else changed it first."""
-    made = store.change_schedules([entry.change(remove=remove) for entry in entries])
+    for entry in entries:
+        entry.jobs = list(map(backend.stamped, entry.jobs))
+    made = backend.store.change_schedules([entry.change(remove=remove) for entry in entries])
     for entry in compress(entries, made):
         announce(entry.facts)
         announce(Fact("enqueued", job.kind, job.id, job.name, 0, None) for job in entry.jobs)
@@ -47,7 +48,7 @@ class Schedules:
                 self._refuse_if_declared(entry, "changed")
                 entry.redefine(definition, None, now)
             entry = entry or Entry.new(definition, None, now)
-            if all(save(store, [entry])):
+            if all(save(self._backend, [entry])):
                 return entry.shown()
 
     def list(self) -> list[Schedule]:
@@ -105,7 +106,7 @@ class Schedules:
         while True:
             now = store.now()
             change(entry := self._entry(name, now), now)
-            if all(save(store, [entry], remove=remove)):
+            if all(save(self._backend, [entry], remove=remove)):
                 return entry
 
     def _find(self, name: str, now: Micros) -> Entry | None:

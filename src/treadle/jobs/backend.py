@@ -9,9 +9,11 @@ from weakref import WeakSet
 
 from treadle.jobs.context import Context
 from treadle.jobs.merger import Merger
+from treadle.jobs.options import dump_stored, load_stored
 from treadle.jobs.spec import Spec, each_name
 from treadle.model.errors import UsageError
 from treadle.model.limits import Concurrency, Throttle
+from treadle.model.records import NewJob
 from treadle.model.time import Micros
 from treadle.stores import Store, open_store
 
@@ -39,7 +41,8 @@ class Backend:
     child_setup: str | None = None
     """A `module:function` that a child process calls before it imports a job."""
     merger: Merger = field(default_factory=Merger)
-    open_workers: int = 0
+    hosts: list[object] = field(default_factory=list)
+    """The event loops on which its jobs run at present."""
 
     def __post_init__(self) -> None:
         self._store = open_store(self.source, self.namespace)
@@ -70,17 +73,19 @@ class Backend:
     def jobs(self) -> dict[str, Spec]:
         return {spec.name: spec for spec in list(self.specs.values())}
 
-    def metadata(self, name: str, queue: str) -> dict[str, str]:
-        """What the stamps write on a job. A later one wins a key."""
+    def stamped(self, job: NewJob) -> NewJob:
+        """The job with what the stamps write on it. A later one wins a key."""
+        if not self.stamps:
+            return job
         metadata: dict[str, str] = {}
         for stamp in self.stamps:
-            given = stamp(name, queue)
+            given = stamp(job.name, job.queue)
             if not isinstance(given, Mapping) or not all(
                 isinstance(text, str) for pair in given.items() for text in pair
             ):
                 raise UsageError(f"the stamp {stamp!r} gave {given!r}; return a dict of str to str")
             metadata.update(given)
-        return metadata
+        return job._replace(options=dump_stored({**load_stored(job.options), "metadata": metadata}))
 
     def register(self, spec: Spec) -> None:
         if other := self.specs.get(spec.name) or self.specs.get(each_name(spec.name)):

@@ -53,16 +53,13 @@ class Call(Generic[R_co]):
     def __repr__(self) -> str:
         return f"<Call of {self.spec.name}>"
 
-    def new_job(self, *, merged: bool = True, stamped: bool = True) -> NewJob:
+    def new_job(self, *, merged: bool = True) -> NewJob:
         """Without `merged`, it has no unique key, and so is never debounced."""
         spec, settings = self.spec, self.settings
-        stored = settings.stored
-        if stamped and self.backend.stamps:
-            stored = {**stored, "metadata": self.backend.metadata(spec.name, settings.queue)}
         return NewJob(
             new_id(), spec.name, settings.queue, settings.priority or 0, self._payload,
-            dump_stored(stored), spec.kind, self._delay if merged else settings.delay, settings.at,
-            settings.expires_in, self._gates, self._unique if merged else None,
+            dump_stored(settings.stored), spec.kind, self._delay if merged else settings.delay,
+            settings.at, settings.expires_in, self._gates, self._unique if merged else None,
         )  # fmt: skip
 
 
@@ -81,7 +78,7 @@ class Submission:
             if position and call.settings.connection is not self._connection:
                 raise UsageError("calls that are enqueued together need the same connection=")
             self._connection = call.settings.connection
-        self._jobs = [call.new_job() for call in self._calls]
+        self._jobs = [backend.stamped(call.new_job()) for call in self._calls]
         if (size := sum(len(job.payload) for job in self._jobs)) > MAX_WRITE:
             raise UsageError(
                 f"these calls come to {size >> 20} MiB, over the limit of {MAX_WRITE >> 20} MiB "

@@ -1,12 +1,18 @@
 """What workers tell the store about themselves."""
 
+import os
+import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic_core import from_json
 
-from treadle.model.time import SECOND, moment
+from treadle.model.records import Document
+from treadle.model.text import storable
+from treadle.model.time import SECOND, Micros, moment
 from treadle.stores import Store
+from treadle.stores.support import as_json
 
 STALLED_AFTER = 30.0
 """Seconds without an exchange after which a worker's claim loop counts as stuck."""
@@ -38,6 +44,34 @@ class WorkerInfo:
     def serves(self, queue: str, root: str | None = None) -> bool:
         """Whether it takes jobs of this queue that are, or belong to, the job `root`."""
         return self.only in (None, root) and (self.queues is None or queue in self.queues)
+
+
+def self_report(
+    jobs: Iterable[str],
+    concurrency: int,
+    started_at: Micros,
+    *,
+    queues: Iterable[str] | None = None,
+    only: str | None = None,
+    busy: int = 0,
+    paused: bool = False,
+    claim_age: float = 0,
+) -> Document:
+    """The part of a `WorkerInfo` that goes with a heartbeat."""
+    return as_json(
+        {
+            "host": storable(socket.gethostname()),
+            "pid": os.getpid(),
+            "jobs": sorted(jobs),
+            "queues": None if queues is None else sorted(queues),
+            "only": only,
+            "concurrency": concurrency,
+            "busy": busy,
+            "paused": paused,
+            "started_at": started_at,
+            "claim_age": round(claim_age, 3),
+        }
+    )
 
 
 def live_workers(store: Store) -> list[WorkerInfo]:

@@ -1,24 +1,21 @@
 """One stretch of a harness's work: a worker's own parts, stepped by hand on a virtual clock."""
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, cast
 
 from treadle.app.app import App
-from treadle.jobs.waiting import WORKER_LOOPS
+from treadle.jobs.fleet import self_report
 from treadle.model.errors import UsageError
-from treadle.model.records import Claim, Exchanged, Scope
+from treadle.model.records import Claim, Scope
 from treadle.model.states import FINISHED
 from treadle.model.time import DAY, SECOND, Micros, instant, moment
 from treadle.stores import Store
-from treadle.stores.support import as_json
 from treadle.worker.dispatcher import POLL, Dispatcher
-from treadle.worker.hooks import open_lifespans
+from treadle.worker.hooks import hosting
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.services import Pruner
 
@@ -42,12 +39,8 @@ class VirtualClock:
 
 def register_worker(app: App, concurrency: int) -> None:
     """A store gives claims only to a worker that it knows, and `why()` looks for one."""
-    info = {
-        "host": WORKER, "pid": os.getpid(), "jobs": sorted(app.backend.jobs), "queues": None,
-        "concurrency": concurrency, "busy": 0, "paused": False, "started_at": app.store.now(),
-        "claim_age": 0, "only": None,
-    }  # fmt: skip
-    app.store.heartbeat(WORKER, as_json(info), 36_500 * DAY)
+    info = self_report(app.backend.jobs, concurrency, app.store.now())
+    app.store.heartbeat(WORKER, info, 36_500 * DAY)
 
 
 class Shift:
@@ -62,12 +55,11 @@ class Shift:
         flush: Callable[[], None],
     ) -> None:
         self._backend, self._clock, self._loop, self._flush = app.backend, clock, loop, flush
-        self._store = _Overheard(app.store)
         self._dispatcher = Dispatcher(
-            WORKER, app.backend, cast(Store, self._store), Scope(frozenset(app.backend.specs)),
+            WORKER, app.backend, app.store, Scope(frozenset(app.backend.specs)),
             concurrency, loop, children=None,
         )  # fmt: skip
-        self._scheduler = Scheduler(app.store, WORKER, app.declared)
+        self._scheduler = Scheduler(app.backend, WORKER, app.declared)
         self._pruner = Pruner(app.store, app.backend.retention)
         self._runaways = _Runaways(app.store)
         self._interrupted = False
@@ -91,14 +83,7 @@ class Shift:
         self._dispatcher.wake()
 
     def _open(self, parts: ExitStack) -> None:
-        backend = self._backend
-        WORKER_LOOPS.append(self._loop)
-        parts.callback(WORKER_LOOPS.remove, self._loop)
-        resources = open_lifespans(backend.lifespans, self._loop)
-        resources.entered.result()
-        parts.callback(lambda: resources.leave().result())
-        backend.open_workers += 1
-        parts.callback(lambda: setattr(backend, "open_workers", backend.open_workers - 1))
+        parts.enter_context(hosting(self._backend, self._loop))
         parts.callback(self._dispatcher.executors.close)
         parts.callback(self._hand_back)
         self._scheduler.declare()
@@ -115,12 +100,12 @@ class Shift:
 
     def _step(self) -> bool:
         self._dispatcher.step()
-        reply = self._store.reply
+        reply = self._dispatcher.last_reply
         self._runaways.check(reply.claims, self._clock.now)
         return bool(reply.claims or reply.facts) or reply.wake_in == 0
 
     def _next_stop(self, tick: Micros | None, end: Micros) -> Micros:
-        now, wake_in = self._clock.now, self._store.reply.wake_in
+        now, wake_in = self._clock.now, self._dispatcher.last_reply.wake_in
         timer = None if wake_in is None else now + wake_in
         return max(now, min(time for time in (tick, timer, end) if time is not None))
 
@@ -133,22 +118,6 @@ class Shift:
         while dispatcher.held and time.monotonic() < deadline:
             dispatcher.wait(POLL)
             dispatcher.step()
-
-
-class _Overheard:
-    """A store whose last exchange can be read: the dispatcher keeps the reply to itself."""
-
-    reply: Exchanged
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    def exchange(self, *args: Any, **kwargs: Any) -> Exchanged:
-        self.reply = self._store.exchange(*args, **kwargs)
-        return self.reply
 
 
 class _Runaways:

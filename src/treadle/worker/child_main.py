@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
@@ -25,7 +25,7 @@ from treadle.model.records import Claim, Document, Outcome
 from treadle.stores import Store
 from treadle.worker.attempt import Attempt
 from treadle.worker.dispatcher import POLL
-from treadle.worker.hooks import Held, open_lifespans
+from treadle.worker.hooks import hosting
 from treadle.worker.importing import import_file
 from treadle.worker.threads import LoopThread
 
@@ -89,7 +89,7 @@ class _Host:
         self._loop = LoopThread().loop
         self._backends: dict[str, Backend] = {}
         self._stores: dict[Backend, Store] = {}
-        self._resources: list[Held] = []
+        self._resources = ExitStack()
         self._context: Context | None = None
         self._reporting = threading.Lock()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
@@ -117,9 +117,7 @@ class _Host:
                 cast(Store, remote(False)),
                 cast(Store, remote(True)),
             )
-            backend.open_workers += 1
-            self._resources.append(open_lifespans(backend.lifespans, self._loop))
-            self._resources[-1].entered.result()
+            self._resources.enter_context(hosting(backend, self._loop))
         return None
 
     def run(self, claim: Claim, shared: Document) -> Outcome:
@@ -133,8 +131,7 @@ class _Host:
         return outcome
 
     def close(self) -> None:
-        for resources in self._resources:
-            resources.leave().result()
+        self._resources.close()
 
     def _keep_reporting(self) -> None:
         while True:

@@ -46,6 +46,7 @@ class Dispatcher:
         self.held: dict[tuple[str, int], Attempt] = {}
         """Every claim from its arrival until its outcome is stored."""
         self.last_exchange = time.monotonic()
+        self.last_reply = Exchanged((), (), (), None)
         self._worker = worker
         self._backend = backend
         self._store = store
@@ -99,7 +100,7 @@ class Dispatcher:
         except BaseException:
             self._next_audit = 0  # The store may have made claims that never arrived.
             raise
-        self.last_exchange = time.monotonic()
+        self.last_exchange, self.last_reply = time.monotonic(), reply
         if audit:
             self._next_audit = began + POLL
         del self._outcomes[: len(outcomes)]

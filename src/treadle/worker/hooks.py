@@ -2,18 +2,23 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
+    contextmanager,
 )
 from typing import Any
 
-from treadle.jobs.backend import AnyManager, Lifespan
+from treadle.jobs.backend import AnyManager, Backend
+from treadle.jobs.waiting import WORKER_LOOPS
 from treadle.model.errors import UsageError
+
+_CLOSING_TIME = 30
+"""Seconds that lifespans get to close: a job that was left behind may still block the loop."""
 
 
 async def enter_async(stack: AsyncExitStack, manager: AnyManager) -> None:
@@ -89,9 +94,26 @@ def _details(error: BaseException | None) -> tuple[Any, Any, Any]:
     return (None, None, None) if error is None else (type(error), error, error.__traceback__)
 
 
-def open_lifespans(lifespans: Iterable[Lifespan], loop: asyncio.AbstractEventLoop) -> Held:
+@contextmanager
+def hosting(
+    backend: Backend, loop: asyncio.AbstractEventLoop, *, nested: bool = False
+) -> Iterator[None]:
+    """Keep the app's lifespans open on the loop that its jobs will use.
+
+    If `nested`, and a worker of this process has them open already, those serve.
+    """
+
     async def enter(stack: AsyncExitStack) -> None:
-        for lifespan in lifespans:
+        for lifespan in backend.lifespans:
             await enter_async(stack, lifespan())
 
-    return Held(enter, loop)
+    with ExitStack() as parts:
+        WORKER_LOOPS.append(loop)
+        parts.callback(WORKER_LOOPS.remove, loop)
+        if backend.lifespans and not (nested and backend.hosts):
+            resources = Held(enter, loop)
+            resources.entered.result()
+            parts.callback(lambda: resources.leave().result(_CLOSING_TIME))
+        backend.hosts.append(loop)
+        parts.callback(backend.hosts.remove, loop)
+        yield

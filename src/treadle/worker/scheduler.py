@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from treadle.cron.schedule import Definition, Entry
 from treadle.cron.schedules import save
+from treadle.jobs.backend import Backend
 from treadle.model.states import FINISHED
 from treadle.model.time import DAY, MINUTE, SECOND, Micros
-from treadle.stores import Store
 from treadle.worker.services import Service
 
 _POLL = SECOND // 2
@@ -18,8 +18,9 @@ class Scheduler(Service):
     """It asks the store which run-time schedules are due. For those that its code declares it keeps
     the times itself, and reads one only when that time comes."""
 
-    def __init__(self, store: Store, worker: str, declared: Mapping[str, Definition]) -> None:
-        self._store = store
+    def __init__(self, backend: Backend, worker: str, declared: Mapping[str, Definition]) -> None:
+        self._backend = backend
+        self._store = backend.store
         self._worker = worker
         self._declared = declared
         self._stored = 0
@@ -43,7 +44,7 @@ class Scheduler(Service):
             entries = self._read(batch, now)
             for entry in entries:
                 entry.redefine(self._declared[entry.definition.name], self._worker, now)
-            made = save(self._store, entries)
+            made = save(self._backend, entries)
             names[:_BATCH] = [name for name, done in zip(batch, made, strict=True) if not done]
         self._looks = sorted([*self._looks, *((now, name) for name in new)])
         self._stored += len(new)
@@ -99,7 +100,7 @@ class Scheduler(Service):
             if entry.next_run is not None and entry.next_run <= now:
                 # Ticks that are very late were missed too: the store or this worker was away.
                 entry.fire(now, max(self._since, now - MINUTE), entry.last_job in unfinished)
-        made = save(self._store, entries)
+        made = save(self._backend, entries)
         return [entry for entry, done in zip(entries, made, strict=True) if not done]
 
     def _read(self, names: Sequence[str], now: Micros) -> list[Entry]:

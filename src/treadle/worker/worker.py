@@ -14,17 +14,17 @@ from treadle.events import bus
 from treadle.events.logs import logger
 from treadle.jobs.admin import idle_wait
 from treadle.jobs.backend import Backend
-from treadle.jobs.waiting import WORKER_LOOPS, Wait, refuse_on_worker_loop
+from treadle.jobs.fleet import self_report
+from treadle.jobs.waiting import Wait, refuse_on_worker_loop
 from treadle.model.errors import StoreUnavailable, UsageError
 from treadle.model.ids import new_id
 from treadle.model.records import Count, Document, Scope
 from treadle.model.text import checked_count, checked_name, storable
 from treadle.model.time import Duration, micros, seconds
 from treadle.stores import Store
-from treadle.stores.support import as_json
 from treadle.worker.children import Children
 from treadle.worker.dispatcher import Dispatcher
-from treadle.worker.hooks import open_lifespans
+from treadle.worker.hooks import hosting
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.services import RETRY_PAUSE, Heartbeat, Pruner, Service, Watchdog, guarded
 from treadle.worker.threads import LoopThread
@@ -162,9 +162,7 @@ class Worker:
             parts.callback(own.close)
             loop = own.loop
         self._loop = loop
-        WORKER_LOOPS.append(loop)
-        parts.callback(WORKER_LOOPS.remove, loop)
-        self._open_resources(parts)
+        parts.enter_context(hosting(backend, loop, nested=self._private))
 
         children = Children(backend, self._max_children)
         scope = Scope(frozenset(backend.specs), self._queues, self._only)
@@ -179,7 +177,7 @@ class Worker:
         parts.callback(self._retire)
         services.append((Watchdog(loop, dispatcher), 0))
         if not self._only:
-            self._scheduler = Scheduler(store, self.id, self._schedules)
+            self._scheduler = Scheduler(backend, self.id, self._schedules)
             self._scheduler.declare()
             services.append((Pruner(store, backend.retention, children), 0))
             logger.info("worker %s started on %s", self.id, store.location)
@@ -196,32 +194,14 @@ class Worker:
             self._scheduler.start()
             parts.callback(self._scheduler.stop)
 
-    def _open_resources(self, parts: ExitStack) -> None:
-        backend = self._backend
-        # `job.run()` inside a worker uses the resources that are open.
-        if backend.lifespans and not (self._private and backend.open_workers):
-            resources = open_lifespans(backend.lifespans, self._loop)
-            resources.entered.result()
-            parts.callback(lambda: resources.leave().result(self._grace + _LAST_WORD))
-        backend.open_workers += 1
-        parts.callback(lambda: setattr(backend, "open_workers", backend.open_workers - 1))
-
     def _info(self) -> Document:
         dispatcher = self._running()
-        return as_json(
-            {
-                "host": storable(socket.gethostname()),
-                "pid": os.getpid(),
-                "jobs": sorted(self._backend.jobs),
-                "only": self._only,
-                "queues": None if self._queues is None else sorted(self._queues),
-                "concurrency": self._concurrency,
-                "busy": len(dispatcher.held),
-                "paused": self._paused or self._close_by is not None,
-                "started_at": self._started_at,
-                "claim_age": round(time.monotonic() - dispatcher.last_exchange, 3),
-            }
-        )
+        return self_report(
+            self._backend.jobs, self._concurrency, self._started_at, queues=self._queues,
+            only=self._only, busy=len(dispatcher.held),
+            paused=self._paused or self._close_by is not None,
+            claim_age=time.monotonic() - dispatcher.last_exchange,
+        )  # fmt: skip
 
     # Running
 
