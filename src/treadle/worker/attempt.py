@@ -23,6 +23,7 @@ from treadle.stores import Store
 from treadle.stores.support import as_json
 from treadle.worker.hooks import enter_async, enter_blocking
 from treadle.workflows.gathering import gather
+from treadle.workflows.inputs import Inputs
 from treadle.workflows.planning import expand, prepare, resume
 
 _LEAST_SNOOZE = 1000
@@ -31,15 +32,22 @@ _LEAST_SNOOZE = 1000
 
 class Attempt:
     __slots__ = (
-        "backend", "claim", "context", "shared", "spec", "stopped", "store", "stored", "task",
+        "backend", "claim", "context", "inputs", "shared", "spec", "stopped", "store", "stored",
+        "task",
     )  # fmt: skip
 
     def __init__(
-        self, claim: Claim, backend: Backend, store: Store, changed: Callable[[Context], object]
+        self,
+        claim: Claim,
+        backend: Backend,
+        store: Store,
+        inputs: Inputs,
+        changed: Callable[[Context], object],
     ) -> None:
         self.claim = claim
         self.backend = backend
         self.store = store
+        self.inputs = inputs
         self.spec = backend.specs[claim.name]
         self.stored = load_stored(claim.options)
         self.context = Context(claim, store, changed)
@@ -147,13 +155,13 @@ class Attempt:
         return self.spec.signature.load(self.claim.payload)
 
     def _plan(self) -> Outcome:
-        claim, spec, specs = self.claim, self.spec, self.backend.specs
+        claim, spec, specs, inputs = self.claim, self.spec, self.backend.specs, self.inputs
         try:
             if claim.phase == Phase.PREPARE:
-                return prepare(claim, spec, specs, self.store)
+                return prepare(claim, spec, specs, inputs)
             if claim.phase == Phase.RESUME:
                 return resume(claim, spec)
-            gathered = gather(claim, spec, specs, self.store)
+            gathered = gather(claim, spec, specs, inputs)
         except StoreUnavailable:
             return self.outcome(Verdict.RELEASED)
         except BaseException as error:

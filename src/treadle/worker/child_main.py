@@ -28,6 +28,7 @@ from treadle.worker.dispatcher import POLL
 from treadle.worker.hooks import hosting
 from treadle.worker.importing import import_file
 from treadle.worker.threads import LoopThread
+from treadle.workflows.inputs import Inputs
 
 
 class _Parent:
@@ -122,7 +123,8 @@ class _Host:
 
     def run(self, claim: Claim, shared: Document) -> Outcome:
         backend = self._backends[claim.name]
-        attempt = Attempt(claim, backend, self._stores[backend], lambda _: None)
+        store = self._stores[backend]
+        attempt = Attempt(claim, backend, store, Inputs(store, ()), lambda _: None)
         attempt.shared, self._context = shared, attempt.context
         self._parent.send("started")
         outcome = contextvars.Context().run(attempt.run_blocking, self._loop)

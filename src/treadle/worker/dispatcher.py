@@ -14,13 +14,14 @@ from treadle.jobs.context import Context
 from treadle.model.errors import StoreUnavailable
 from treadle.model.ids import brood_of
 from treadle.model.records import Document, Exchanged, Note, Outcome, Scope, Verdict
-from treadle.model.states import Phase
+from treadle.model.states import ATTEMPT_PHASES, Phase
 from treadle.model.time import SECOND
 from treadle.stores import Store
 from treadle.worker.attempt import Attempt
 from treadle.worker.children import Children
 from treadle.worker.executors import Executors
 from treadle.worker.herald import Herald
+from treadle.workflows.inputs import Inputs
 
 POLL = 0.1
 """Seconds between looks at the store, at most; also between audits and between progress notes."""
@@ -116,8 +117,10 @@ class Dispatcher:
     def _accept(
         self, reply: Exchanged, ended: set[tuple[str, int]], outcomes: Sequence[Outcome]
     ) -> None:
+        inputs = Inputs(self._store, [c for c in reply.claims if c.phase not in ATTEMPT_PHASES])
         attempts = [
-            Attempt(claim, self._backend, self._store, self._note_change) for claim in reply.claims
+            Attempt(claim, self._backend, self._store, inputs, self._note_change)
+            for claim in reply.claims
         ]
         self.held.update({(a.claim.id, a.claim.token): a for a in attempts})
         try:

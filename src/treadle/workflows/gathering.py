@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic_core import from_json
-
 from treadle.jobs.codec import MAX_WRITE, check_size
 from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
@@ -14,21 +12,19 @@ from treadle.model.errors import ErrorInfo, InvalidResult, JobTimeout
 from treadle.model.failures import describe, error_of
 from treadle.model.records import Claim, Ending, Outcome, Verdict
 from treadle.model.states import Kind, Reason, State, passes
-from treadle.stores import Store
-from treadle.workflows.inputs import Results, endings
+from treadle.workflows.inputs import Inputs, Results
 from treadle.workflows.wiring import GAP, resolve
 
 
 def gather(
-    claim: Claim, spec: Spec, specs: Mapping[str, Spec], store: Store
+    claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs
 ) -> Outcome | ErrorInfo:
     """An error is one that the run's `retry` may answer."""
     if claim.timed_out:
         timeout = spec.timeout_for(load_stored(claim.options))
         return describe(JobTimeout(f"the run passed its timeout of {timeout or 0:g} s"), "")
-    plan = from_json(claim.plan or "")
-    size = plan["size"] if claim.kind == Kind.EACH else len(plan["steps"])
-    steps = list(endings(store, plan["brood"], range(size)))
+    plan, by_position = inputs.of(claim)
+    steps = list(by_position.values())
     if failed := [step for step in steps if not passes(step.state, step.optional)]:
         return _innermost(failed)
 
@@ -43,7 +39,7 @@ def gather(
         else:
             first = min(enders, key=lambda at: steps[at].finished_at or 0, default=None)
             wire = plan["result"] if first is None else ["step", first, []]
-            result = _returned(spec, wire, Results(enumerate(steps), specs))
+            result = _returned(spec, wire, Results(by_position, specs))
     except Unfit as unfit:
         raise InvalidResult(f"{spec.name}: {unfit.within('result')}") from None
     return Outcome(claim.id, claim.token, Verdict.SUCCEEDED, result)

@@ -1,34 +1,76 @@
 """The results of a run's steps, read from the store when they are wanted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from pydantic_core import from_json
 
 from treadle.jobs.codec import plain
 from treadle.jobs.spec import Spec
 from treadle.jobs.values import Unfit
-from treadle.model.ids import child_id
-from treadle.model.records import Ending
-from treadle.model.states import State
+from treadle.model.ids import brood_of, child_id
+from treadle.model.records import Claim, Ending
+from treadle.model.states import Kind, Phase, State
 from treadle.stores import Store
 from treadle.workflows.wiring import GAP
 
 _PAGE = 1000
+_FEW = 32
 
 
-def endings(store: Store, brood: str, positions: Sequence[int]) -> Iterator[Ending]:
-    for start in range(0, len(positions), _PAGE):
-        ids = [child_id(brood, position) for position in positions[start : start + _PAGE]]
-        found = store.endings(ids)
-        if len(found) != len(ids):
+class Inputs:
+    """What the claims of one exchange need to prepare or to gather.
+
+    The first to ask reads for all, in one round trip. Those with many inputs read their own.
+    """
+
+    def __init__(self, store: Store, claims: Sequence[Claim]) -> None:
+        self._store = store
+        self._claims = claims
+        self._lock = threading.Lock()
+        self._plans: dict[str, Any] = {}
+        self._read: dict[str, Ending] | None = None
+
+    def of(self, claim: Claim) -> tuple[Any, dict[int, Ending]]:
+        """The claim's wiring or plan, and the steps that it reads, by position."""
+        with self._lock:
+            if self._read is None:
+                self._read = self._read_small()
+        plan = self._plans.pop(claim.id)
+        ids = _wanted(claim, plan)
+        found = self._read if len(ids) <= _FEW else self._fetch(list(ids.values()))
+        if not all(job_id in found for job_id in ids.values()):
             raise LookupError("the run has been laid out anew or deleted")
-        yield from found
+        return plan, {position: found[job_id] for position, job_id in ids.items()}
+
+    def _read_small(self) -> dict[str, Ending]:
+        ids: set[str] = set()
+        for claim in self._claims:
+            plan = self._plans[claim.id] = from_json(claim.plan or claim.payload)
+            wanted = _wanted(claim, plan)
+            ids.update(wanted.values() if len(wanted) <= _FEW else ())
+        return self._fetch(list(ids))
+
+    def _fetch(self, ids: Sequence[str]) -> dict[str, Ending]:
+        pages = (ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE))
+        return {step.id: step for page in pages for step in self._store.endings(page)}
+
+
+def _wanted(claim: Claim, plan: Any) -> dict[int, str]:
+    if claim.phase == Phase.PREPARE:
+        brood, positions = brood_of(claim.id), plan["inputs"]
+    else:
+        brood = plan["brood"]
+        positions = range(plan["size"] if claim.kind == Kind.EACH else len(plan["steps"]))
+    return {position: child_id(brood, position) for position in positions}
 
 
 class Results:
     """Called with a step's position, it gives the step's result or `GAP`."""
 
-    def __init__(self, steps: Iterable[tuple[int, Ending]], specs: Mapping[str, Spec]) -> None:
-        self._steps = dict(steps)
+    def __init__(self, steps: Mapping[int, Ending], specs: Mapping[str, Spec]) -> None:
+        self._steps = steps
         self._specs = specs
         self._values: dict[int, Any] = {}
 

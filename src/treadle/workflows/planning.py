@@ -7,8 +7,6 @@ payload, and is claimed once to be *prepared* when the steps before it have ende
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pydantic_core import from_json
-
 from treadle.jobs.codec import MAX_WRITE, check_size
 from treadle.jobs.keys import key
 from treadle.jobs.options import Stored, dump_stored, load_stored
@@ -16,13 +14,12 @@ from treadle.jobs.signature import Arguments
 from treadle.jobs.spec import Spec, each_name
 from treadle.jobs.values import Unfit
 from treadle.model.errors import UsageError
-from treadle.model.ids import brood_of, child_id, new_id
+from treadle.model.ids import child_id, new_id
 from treadle.model.records import Claim, Expansion, Gate, NewJob, NewStep, Outcome, Verdict
 from treadle.model.states import Kind, Phase
 from treadle.model.time import micros
-from treadle.stores import Store
 from treadle.stores.support import as_json
-from treadle.workflows.inputs import Results, endings
+from treadle.workflows.inputs import Inputs, Results
 from treadle.workflows.layout import Layout, Step, listed
 from treadle.workflows.wiring import GAP, resolve
 
@@ -97,10 +94,9 @@ def _new_step(step: Step, job_id: str, run_priority: int, inherited: Stored) -> 
     return NewStep(job, step.name, Phase.PREPARE, upstreams, step.optional, step.ends_run)
 
 
-def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], store: Store) -> Outcome:
-    wiring = from_json(claim.payload)
-    inputs = endings(store, brood_of(claim.id), wiring["inputs"])
-    results = Results(zip(wiring["inputs"], inputs, strict=True), specs)
+def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs) -> Outcome:
+    wiring, steps = inputs.of(claim)
+    results = Results(steps, specs)
     skipped = Outcome(claim.id, claim.token, Verdict.SKIPPED)
     if not all(map(results.succeeded, wiring["needs"])) or not _holds(wiring, results, spec):
         return skipped

@@ -123,6 +123,8 @@ def key_type(annotation: Any) -> Any:
 
 def fits(source: Any, target: Any) -> bool:
     """False only if no value of `source` could be taken as a `target`."""
+    if source is target:
+        return True
     offered = [member for member in members(source) if member is not NoneType] or [NoneType]
     return any(_fits(given, wanted) for given in offered for wanted in members(target))
 
