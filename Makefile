@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint chaos
+.PHONY: bench demo test lint chaos
 
 demo: $(VENV)/.installed
 	$(BIN)/treadle run examples/census.py:census
@@ -19,6 +19,9 @@ lint: $(VENV)/.developing
 
 chaos: $(VENV)/.developing
 	$(BIN)/python -m chaos $(ARGS)
+
+bench: $(VENV)/.developing
+	@$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

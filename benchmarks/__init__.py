@@ -1,0 +1,1 @@
+"""Treadle beside other queues, and against its own targets. Run `python -m benchmarks -h`."""

@@ -1,0 +1,124 @@
+"""Treadle, with the jobs of every section. Its worker is the `treadle worker` command."""
+
+import asyncio
+import os
+import time
+
+from benchmarks.contestants import TUNING, URL, pong, ready, say
+from treadle import App, Concurrency, State, Throttle, current, each
+
+TIMEOUT = 0.5
+
+app = App(URL)
+
+
+@app.job
+async def echo(n: int) -> int:
+    return n
+
+
+@app.job
+def plain_echo(n: int) -> int:
+    return n
+
+
+@app.job
+async def timed(sent: float) -> None:
+    pong(sent)
+
+
+@app.job
+async def add_up(numbers: list[int]) -> int:
+    return sum(numbers)
+
+
+@app.workflow
+def diamond() -> int:
+    first = echo.step(1)
+    return add_up.step([echo.step(first) for _ in range(3)])
+
+
+@app.workflow
+def map_and_join(items: int) -> int:
+    return add_up.step(each(echo, range(1, items + 1)))
+
+
+@app.workflow
+def waits_a_day() -> int:
+    return echo.using(delay=86_400).step(1)
+
+
+@app.job(concurrency=Concurrency(4, by="key"), throttle=Throttle(1000, per=1, burst=10, by="key"))
+async def gated(key: int) -> int:
+    return key
+
+
+@app.job(throttle=Throttle(100, per=1))
+async def throttled(n: int) -> int:
+    return n
+
+
+@app.job(concurrency=Concurrency(1, by="tenant"))
+async def in_turn(tenant: str, sent: float | None = None) -> None:
+    if sent:
+        pong(sent)
+    else:
+        await asyncio.sleep(0.01)
+
+
+@app.job
+async def tick() -> None:
+    say(time.time() - current().scheduled_for.timestamp())
+
+
+@app.job
+async def endless() -> None:
+    say(time.monotonic())
+    await asyncio.Event().wait()
+
+
+def hang(sent: float) -> None:
+    say([os.getpid(), time.monotonic()])
+    time.sleep(60)
+
+
+empty = plain_echo if TUNING.get("plain") else echo
+enqueue, aenqueue, ping, fan = empty.enqueue, empty.aenqueue, timed.enqueue, map_and_join.enqueue
+
+# A worker that knows such a job starts a child to check it, which would fall in the timed span.
+if TUNING.get("hangs"):
+    ping = app.job(timeout=TIMEOUT)(hang).enqueue
+
+
+def prepare():
+    app.store.migrate()
+
+
+def enqueue_many(count):
+    app.enqueue_many(map(empty.bind, range(count)))
+
+
+def done(count):
+    return app.queue().stats()[State.SUCCEEDED] >= count
+
+
+def diamonds(count):
+    return app.enqueue_many(diamond.bind() for _ in range(count))
+
+
+def results(handles):
+    return [int(ending.result or 0) for ending in app.store.endings([x.id for x in handles])]
+
+
+def work():
+    from treadle import cli
+
+    @app.lifespan
+    def announce():
+        ready()
+        yield
+
+    for n in range(TUNING.get("schedules", 0)):
+        app.schedule(TUNING["cron"], tick.bind(), name=f"schedule-{n}")
+    flags = [f"--{x}={TUNING[x]}" for x in ("concurrency", "log-level", "lease") if x in TUNING]
+    raise SystemExit(cli.main(["worker", __name__, *flags]))
