@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -122,8 +122,11 @@ class Database:
         request = encode(arguments)
         return self.repeat(operation, lambda: request)
 
-    def repeat(self, operation: str, request: Callable[[], bytes]) -> Any:
-        """`request` gives the encoded arguments for each try."""
+    def repeat(self, operation: str, request: Callable[[], bytes], *, yields: bool = False) -> Any:
+        """`request` gives the encoded arguments for each try.
+
+        A call that `yields` gives `None` in place of trying again for a lock.
+        """
         self._notice_fork()
         deadline = Deadline()
         self.prepare(deadline)
@@ -135,7 +138,9 @@ class Database:
                 now = self.time()
                 clock = None if now is None else now.to_bytes(8, signed=True)
                 values = (operation.encode(), request(), clock, patience)
-                return ask(connection, deadline, self._call, values)
+                with suppress(psycopg.errors.LockNotAvailable) if yields else nullcontext():
+                    return ask(connection, deadline, self._call, values)
+                return b"null"
 
         return decode(self._persist(attempt, deadline))
 

@@ -104,11 +104,17 @@ class PostgresReader(Store):
             raise cursor_expired(after) if verdict == "expired" else bad_cursor(after)
         found = []
         for had, upto, seq, time, facts in batches:
-            for place, fact in enumerate(facts[skip:], skip + 1):
+            for place, fact in enumerate(facts_in(facts[skip:]), skip + 1):
                 following = f"{seq}-{place}" if place < len(facts) else f"{seq + 1}-0"
-                found.append(LoggedFact(f"{had}-{upto}-{following}", time, Fact._make(fact)))
+                found.append(LoggedFact(f"{had}-{upto}-{following}", time, fact))
             skip = 0
         return found, present or (found[-1].cursor if found else after)
+
+
+def facts_in(batch: list[list[Any]]) -> list[Fact]:
+    for fields in batch:
+        fields[4] = int(fields[4])  # The attempt, which crosses as text.
+    return list(map(Fact._make, batch))
 
 
 def _is_snapshot(text: str) -> bool:

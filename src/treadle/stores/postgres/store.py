@@ -28,7 +28,7 @@ from treadle.stores.contract import Clock
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.listener import Listener
-from treadle.stores.postgres.reader import PostgresReader
+from treadle.stores.postgres.reader import PostgresReader, facts_in
 from treadle.stores.postgres.schema import Schema
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wire import Deadline, decode, encode
@@ -48,6 +48,11 @@ class PostgresStore(PostgresReader):
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
         return _receipts(jobs, self._call("enqueue", jobs))
+
+    def enqueue_promptly(self, jobs: Sequence[NewJob]) -> list[Receipt] | None:
+        request = encode([jobs])
+        holders = self._database.repeat("enqueue", lambda: request, yields=True)
+        return None if holders is None else _receipts(jobs, holders)
 
     def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
         run, database = runner_for(connection), self._database
@@ -102,7 +107,7 @@ class PostgresStore(PostgresReader):
 
         claims, revoked, facts, wake_in = self._database.repeat("exchange", numbered)
         return Exchanged(
-            [Claim._make(claim) for batch in claims or () for claim in batch],
+            [Claim._make(claim) for fields in claims or () for claim in zip(*fields, strict=True)],
             [(job_id, token) for job_id, token in revoked or ()],
             _facts(facts),
             wake_in,
@@ -119,8 +124,8 @@ class PostgresStore(PostgresReader):
             self._call("retire", worker, Verdict.CRASHED if crashed else Verdict.RELEASED)
         )
 
-    def rescue(self) -> Sequence[Fact]:
-        return _facts(self._call("rescue"))
+    def rescue(self, as_of: Micros | None = None) -> Sequence[Fact]:
+        return _facts(self._call("rescue", as_of))
 
     def acquire(self, job_id: str, token: int, gate: Gate, holder: str) -> bool:
         return bool(self._call("acquire", job_id, token, gate, holder))
@@ -172,7 +177,7 @@ def _receipts(jobs: Sequence[NewJob], holders: dict[str, str]) -> list[Receipt]:
 
 
 def _facts(batches: list[list[Any]] | None) -> list[Fact]:
-    return [Fact._make(fact) for batch in batches or () for fact in batch]
+    return [fact for batch in batches or () for fact in facts_in(batch)]
 
 
 def _reports(outcomes: Sequence[Outcome]) -> list[Sequence[object]]:

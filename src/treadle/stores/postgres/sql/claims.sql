@@ -171,11 +171,12 @@ BEGIN
 END $$;
 
 -- Claims those of the jobs that nobody has locked or changed since they were chosen.
+-- `claims` has a list for each field of `Claim`, which is quicker to make than one for each job.
 CREATE OR REPLACE FUNCTION start(
     chosen tid[], worker_id text, this_call bigint, now bigint, OUT jobs int, OUT claims json
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    facts json[];
+    facts text[][];
 BEGIN
     WITH begun AS (
         UPDATE jobs j SET
@@ -187,15 +188,17 @@ BEGIN
         FROM unnest(chosen) at,
             LATERAL (SELECT ctid FROM jobs WHERE ctid = at FOR UPDATE SKIP LOCKED) free
         WHERE j.ctid = free.ctid AND free.ctid = at
-        RETURNING
-            json_build_array(
-                id, token, name, kind, phase, queue, priority, attempts, crashes, run_at, payload,
-                options, tries, logs, parent, root, CASE phase WHEN 'gather' THEN plan END, closing,
-                timed_out
-            ) AS claim,
-            CASE WHEN is_attempt(phase) THEN fact('started', j, NULL, NULL) END AS fact
+        RETURNING id, token, name, kind, phase, queue, priority, attempts, crashes, run_at, payload,
+            options, tries, logs, parent, root, plan, closing, timed_out,
+            fact('started', j, NULL, NULL)
     )
-    SELECT count(*), json_agg(claim), array_agg(fact) FILTER (WHERE fact IS NOT NULL)
+    SELECT count(*), json_build_array(
+        json_agg(id), json_agg(token), json_agg(name), json_agg(kind), json_agg(phase),
+        json_agg(queue), json_agg(priority), json_agg(attempts), json_agg(crashes),
+        json_agg(run_at), json_agg(payload), json_agg(options), json_agg(tries), json_agg(logs),
+        json_agg(parent), json_agg(root), json_agg(CASE phase WHEN 'gather' THEN plan END),
+        json_agg(closing), json_agg(timed_out)
+    ), array_agg(fact) FILTER (WHERE is_attempt(phase))
     INTO jobs, claims, facts FROM begun;
     PERFORM record(facts, now);
 END $$;

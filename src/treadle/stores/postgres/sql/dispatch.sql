@@ -46,7 +46,7 @@ BEGIN
     WHEN 'release' THEN PERFORM release(a->>0, a->>1, a->>2);
     WHEN 'tick' THEN PERFORM tick(now); RETURN own_facts();
     WHEN 'retire' THEN PERFORM retire(ARRAY[a->>0], a->>1, now); RETURN own_facts();
-    WHEN 'rescue' THEN PERFORM rescue(now); RETURN own_facts();
+    WHEN 'rescue' THEN PERFORM rescue(coalesce((a->>0)::bigint, now), now); RETURN own_facts();
     WHEN 'cancel' THEN RETURN json_build_array(cancel(a->>0, a->>1, now), own_facts());
     WHEN 'redrive' THEN
         RETURN json_build_array(redrive(a->>0, a->>1, (a->2)::bool, now), own_facts());

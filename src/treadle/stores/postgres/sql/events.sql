@@ -4,19 +4,22 @@
 -- a number. It is a snapshot: the reader has had the batches of every transaction visible in it.
 -- To go on it takes a newer snapshot, and reads what is visible only in that, in order of number.
 
-CREATE OR REPLACE FUNCTION fact(what text, job jobs, reason text, data text) RETURNS json
+-- The fields of `Fact`, all as text: a whole batch of those becomes JSON much faster than each
+-- would alone.
+CREATE OR REPLACE FUNCTION fact(what text, job jobs, reason text, data text) RETURNS text[]
 LANGUAGE sql STABLE AS $$
-    SELECT json_build_array(what, job.kind, job.id, job.name, job.attempts, job.root, reason, data)
+    SELECT ARRAY[what, job.kind, job.id, job.name, job.attempts::text, job.root, reason, data]
 $$;
 
-CREATE OR REPLACE FUNCTION record(news json[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION record(news text[][], now bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    many int := array_length(news, 1);
 BEGIN
-    IF cardinality(news) > {BATCH} THEN
-        PERFORM record(array_agg(fact ORDER BY place), now)
-        FROM unnest(news) WITH ORDINALITY list (fact, place)
-        GROUP BY (place - 1) / {BATCH} ORDER BY (place - 1) / {BATCH};
-    ELSIF cardinality(news) > 0 THEN
-        INSERT INTO events (time, size, facts) VALUES (now, cardinality(news), to_json(news));
+    IF many > {BATCH} THEN
+        PERFORM record(news[: many / 2], now);
+        PERFORM record(news[many / 2 + 1 :], now);
+    ELSIF many > 0 THEN
+        INSERT INTO events (time, size, facts) VALUES (now, many, to_json(news));
     END IF;
 END $$;
 
@@ -38,6 +41,23 @@ BEGIN
     );
 END $$;
 
+-- The present snapshot, cut off after the last transaction that recorded a batch. A crash may forget
+-- later ones that rolled back, and their numbers then go to transactions that readers must not skip.
+CREATE OR REPLACE FUNCTION lasting_snapshot() RETURNS pg_snapshot LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    whole pg_snapshot := pg_current_snapshot();
+    next bigint := 1 + greatest(
+        (SELECT xid FROM events WHERE xid < pg_snapshot_xmax(whole) ORDER BY xid DESC LIMIT 1),
+        (SELECT trimmed_xid FROM treadle WHERE trimmed_xid < pg_snapshot_xmax(whole)), '0'
+    )::text::bigint;
+    -- The first three numbers of each epoch are not transactions.
+    cut xid8 := (next + greatest(0, 3 - next % 4294967296))::text;
+BEGIN
+    RETURN format('%s:%s:%s', least(pg_snapshot_xmin(whole), cut), cut, array_to_string(
+        ARRAY(SELECT open FROM pg_snapshot_xip(whole) open WHERE open < cut), ','
+    ));
+END $$;
+
 -- The reader has had all of `had`, and of `upto`, if that is given, the batches before `from_seq`.
 -- The reply is a verdict on that place, the batches, each with the snapshots between which it
 -- lies, and the snapshot to go on from if there are no more.
@@ -45,13 +65,13 @@ CREATE OR REPLACE FUNCTION read_events(
     had pg_snapshot, upto pg_snapshot, from_seq bigint, most bigint
 ) RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    present pg_snapshot := pg_current_snapshot();
+    present pg_snapshot := lasting_snapshot();
     batch record;
     batches json[] := '{}';
 BEGIN
     IF had IS NULL THEN
         RETURN json_build_array('good', batches, present);
-    ELSIF pg_snapshot_xmax(coalesce(upto, had)) > pg_snapshot_xmax(present) THEN
+    ELSIF pg_snapshot_xmax(coalesce(upto, had)) > pg_snapshot_xmax(pg_current_snapshot()) THEN
         RETURN json_build_array('foreign', batches, NULL);
     ELSIF has_missed(coalesce(upto, had))
         OR has_missed(had) AND from_seq <= (SELECT trimmed_seq FROM treadle)

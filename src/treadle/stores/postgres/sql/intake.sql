@@ -6,7 +6,7 @@
 CREATE OR REPLACE FUNCTION insert_jobs(batch jsonb, run_id text, root_id text, now bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    facts json[];
+    facts text[][];
     gated tid[];
 BEGIN
     WITH given AS (

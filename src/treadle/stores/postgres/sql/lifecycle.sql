@@ -66,7 +66,7 @@ END $$;
 CREATE OR REPLACE FUNCTION finish(endings ending[], reported bool, now bigint) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    facts json[];
+    facts text[][];
     leaving text[];
     resting text[];
 BEGIN
@@ -177,7 +177,7 @@ END $$;
 CREATE OR REPLACE FUNCTION revive(ids text[], anew bool, now bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
-    facts json[];
+    facts text[][];
 BEGIN
     WITH revived AS (
         UPDATE jobs j SET

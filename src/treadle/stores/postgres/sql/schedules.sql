@@ -40,7 +40,7 @@ BEGIN
             ON CONFLICT (name) DO UPDATE
             SET revision = excluded.revision, due_at = excluded.due_at, body = excluded.body;
         END IF;
-        PERFORM record(ARRAY(SELECT fact::json FROM jsonb_array_elements(change->6) fact), now);
+        PERFORM record(ARRAY(SELECT texts(fact) FROM jsonb_array_elements(change->6) fact), now);
         PERFORM enqueue(change->5, now) WHERE change->5 <> '[]';
         made := array_append(made, true);
     END LOOP;

@@ -9,8 +9,8 @@ CREATE OR REPLACE FUNCTION save_notes(worker_id text, notes jsonb, now bigint) R
 LANGUAGE plpgsql AS $$
 DECLARE
     note jsonb;
-    told json[];
-    facts json[];
+    told text[][];
+    facts text[][];
 BEGIN
     FOR note IN SELECT jsonb_array_elements(notes) LOOP
         UPDATE jobs j SET progress = coalesce(note->>2, progress), logs = coalesce(note->>3, logs)
@@ -107,7 +107,7 @@ END $$;
 
 CREATE OR REPLACE FUNCTION retry(reports report[], now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    facts json[];
+    facts text[][];
 BEGIN
     WITH retried AS (
         UPDATE jobs j SET

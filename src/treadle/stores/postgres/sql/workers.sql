@@ -102,9 +102,9 @@ BEGIN
 END $$;
 
 -- A worker whose exchange or heartbeat is under way is left for the next time.
-CREATE OR REPLACE FUNCTION rescue(now bigint) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION rescue(as_of bigint, now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    lost text[] := ARRAY(SELECT id FROM workers WHERE expires_at <= now FOR UPDATE SKIP LOCKED);
+    lost text[] := ARRAY(SELECT id FROM workers WHERE expires_at <= as_of FOR UPDATE SKIP LOCKED);
 BEGIN
     IF lost <> '{}' THEN
         PERFORM retire(ARRAY(
