@@ -79,6 +79,10 @@ class Store(ABC):
         is a repeat, and gets the receipt that it got before.
         """
 
+    def enqueue_promptly(self, jobs: Sequence[NewJob]) -> list[Receipt] | None:
+        """As `enqueue`, but `None` rather than wait for a key in a caller's open transaction."""
+        return self.enqueue(jobs)
+
     def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
         """Enqueue in the caller's transaction. For an async connection, return an awaitable."""
         raise UsageError(
@@ -143,8 +147,8 @@ class Store(ABC):
         """Forget the worker, and settle each claim that it has as crashed or as released."""
 
     @abstractmethod
-    def rescue(self) -> Sequence[Fact]:
-        """Retire, as crashed, the workers whose leases have run out."""
+    def rescue(self, as_of: Micros | None = None) -> Sequence[Fact]:
+        """Retire, as crashed, the workers whose leases had run out by `as_of`, or else by now."""
 
     @abstractmethod
     def acquire(self, job_id: str, token: int, gate: Gate, holder: str) -> bool:

@@ -80,10 +80,11 @@ class Heartbeat(Service):
         if self._last_beat is None:
             self._judge_from = now + SECOND * 9 // 10
         elif (gap := now - self._last_beat) > 2 * self._every + SECOND // 4:
-            self._judge_from = now + max(SECOND, min(gap, self._lease))
+            self._judge_from = max(self._judge_from, now + max(SECOND, min(gap, self._lease)))
         self._last_beat = now
         if now >= self._judge_from:
-            self._tell(self._store.rescue())
+            # As of this beat: the request may itself be held up by an outage that nobody has seen.
+            self._tell(self._store.rescue(as_of=now))
         return self._every / SECOND
 
 

@@ -4,11 +4,11 @@ Each is decided by one script. Where that leaves a backlog of sweeps, the method
 before it returns; if the process dies first, any worker does.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from treadle.model.ids import new_id
 from treadle.model.records import (
     Answer,
     Changed,
@@ -39,6 +39,11 @@ _RUN_AT = Claim._fields.index("run_at")
 # As `_make`, in a third of the time.
 _claim = partial(tuple.__new__, Claim)
 _fact = partial(tuple.__new__, Fact)
+
+
+def _next_request() -> str:
+    """Of one length, and later than any that this process made before."""
+    return f"{time.monotonic_ns():020}"
 
 
 class RedisStore(RedisReader):
@@ -127,7 +132,7 @@ class RedisStore(RedisReader):
             batch = batches.pop(0) if batches else ()
             last = not batches
             reply, begun = self._step(
-                "exchange", facts, worker=worker, request=new_id(), scope=wanted,
+                "exchange", facts, worker=worker, request=_next_request(), scope=wanted,
                 outcomes=[uploads.prepared(self._server, outcome) for outcome in batch],
                 notes=notes, held=held if last else None, free=free if last else 0,
                 most_bytes=CLAIM_BYTES,
@@ -157,10 +162,10 @@ class RedisStore(RedisReader):
         verdict = Verdict.CRASHED if crashed else Verdict.RELEASED
         return self._change("retire", worker=worker, verdict=verdict)[1]
 
-    def rescue(self) -> Sequence[Fact]:
-        more, facts = self._change("rescue")
+    def rescue(self, as_of: Micros | None = None) -> Sequence[Fact]:
+        more, facts = self._change("rescue", as_of=as_of)
         while more:
-            more, others = self._change("rescue")
+            more, others = self._change("rescue", as_of=as_of)
             facts += others
         return facts
 

@@ -147,9 +147,9 @@ class SqliteStore(SqliteReader):
             _retire(life, worker, Verdict.CRASHED if crashed else Verdict.RELEASED)
         return life.ledger.facts
 
-    def rescue(self) -> Sequence[Fact]:
+    def rescue(self, as_of: Micros | None = None) -> Sequence[Fact]:
         with self._change() as life:
-            for worker in life.ledger.sql.json("lost_workers", life.now):
+            for worker in life.ledger.sql.json("lost_workers", as_of or life.now):
                 _retire(life, worker, Verdict.CRASHED)
         return life.ledger.facts
 

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Save a worker's notes, settle its outcomes, tick, and claim.
--- In:  worker, request (an id that spots a repeat), scope {names, queues?, root?}, free,
+-- In:  worker, request (digits that rise with each call), scope {names, queues?, root?}, free,
 --      most_bytes, outcomes, notes, held?
 -- Out: a change, of {claims, revoked, wake_in, deferred}. It is `deferred` if it claimed nothing
 --      because it began a backlog: claims would lie idle while the caller finishes that.
@@ -34,6 +34,10 @@ if last and last:sub(1, #args.request) == args.request then
   return reply(value, taken, begun, facts)
 end
 
+-- A call that turns up after the worker has given up on it knows nothing of later claims.
+local late = last and last:sub(1, #args.request) > args.request
+if late then args.held, args.free = nil, 0 end
+
 outcomes.note(worker, args.notes)
 outcomes.settle(worker, args.outcomes)
 transaction.sync()
@@ -50,7 +54,7 @@ local facts, first = transaction.commit()
 
 local wake_in = more and 0 or timers.wake_in()
 local value = {revoked = revoked, deferred = deferred, wake_in = wake_in and call.exact(wake_in)}
-if registered and (taken[1] or facts[1]) then
+if registered and not late and (taken[1] or facts[1]) then
   local ids = {}
   for i = 1, #taken do ids[i] = taken[i].id end
   local packed = cmsgpack.pack(value, ids, sweeps.begun, first, #facts)

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 -- Retire, as crashed, one worker whose lease has run out.
--- In:  nothing
+-- In:  as_of?
 -- Out: a change, of whether there is another
 
 local call = require('call')
 
-local lost = call.up_to(require('keys').leases, call.now, 2)
+local lost = call.up_to(require('keys').leases, call.args.as_of or call.now, 2)
 if lost[1] then require('outcomes').retire(lost[1], 'crashed') end
 return require('transaction').reply(lost[2] ~= nil)
