@@ -15,7 +15,7 @@ from treadle.events.callbacks import Callback
 from treadle.events.event import Event, event_of, selected, type_of
 from treadle.events.logs import logger
 from treadle.jobs.waiting import refuse_on_worker_loop
-from treadle.model.errors import CursorExpired, StoreUnavailable
+from treadle.model.errors import CursorExpired, StoreUnavailable, UsageError
 from treadle.model.time import moment
 from treadle.stores import Store
 
@@ -36,7 +36,7 @@ class Feed:
         self._closed = False
         self._reading = threading.Lock()
         self._cursor = after.strip() if isinstance(after, str) else after
-        self._read()
+        self._read_page()
 
     def poll(self) -> list[Event]:
         """The next events that have already happened, without waiting."""
@@ -83,6 +83,14 @@ class Feed:
             return False
 
     def _read(self) -> bool:
+        try:
+            return self._read_page()
+        except UsageError:  # It gave this cursor itself, so it has gone back to an older state.
+            self._cursor = self._store.events(None, _PAGE)[1]
+            logger.error("%s has lost its latest events; following from now", self._store.location)
+            return False
+
+    def _read_page(self) -> bool:
         # A cancelled `__anext__` leaves its read running, which must not overlap the next.
         with self._reading:
             facts, self._cursor = self._store.events(self._cursor, _PAGE)

@@ -121,6 +121,9 @@ class Dispatcher:
         attempts = [
             Attempt(claim, self._backend, self._store, inputs, self._note_change)
             for claim in reply.claims
+            # A server that has lost its last writes may give out a claim that is still held here.
+            # Either the outcome of that attempt settles it, or an audit hands it back.
+            if (claim.id, claim.token) not in self.held
         ]
         self.held.update({(a.claim.id, a.claim.token): a for a in attempts})
         try:
