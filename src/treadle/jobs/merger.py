@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import NamedTuple, TypeAlias
 
@@ -16,13 +17,15 @@ _MOST_JOBS = 2000
 _MOST_BYTES = 16 * 2**20
 _LINGER = 2.0
 
-_Reply: TypeAlias = tuple["asyncio.Future[list[Receipt]]", list[Receipt] | Exception]
+_Future: TypeAlias = "asyncio.Future[list[Receipt] | None]"
+_Reply: TypeAlias = tuple[_Future, list[Receipt] | Exception | None]
+"""`None` tells a caller to enqueue by itself."""
 
 
 class _Request(NamedTuple):
     store: Store
     jobs: Sequence[NewJob]
-    future: "asyncio.Future[list[Receipt]]"
+    future: _Future
 
 
 class Merger:
@@ -38,13 +41,13 @@ class Merger:
     async def enqueue(self, store: Store, jobs: Sequence[NewJob]) -> list[Receipt]:
         if self._pid != os.getpid():
             self._reset()
-        future: asyncio.Future[list[Receipt]] = asyncio.get_running_loop().create_future()
+        future: _Future = asyncio.get_running_loop().create_future()
         with self._lock:
             self._requests.put(_Request(store, jobs, future))
             if not self._serving:
                 threading.Thread(target=self._serve, name="treadle-merger", daemon=True).start()
                 self._serving = True
-        return await future
+        return await future or await asyncio.to_thread(store.enqueue, jobs)
 
     def _serve(self) -> None:
         while batch := self._next_batch():
@@ -75,8 +78,9 @@ class Merger:
     def _commit(self, store: Store, requests: list[_Request]) -> None:
         replies: list[_Reply]
         try:
-            receipts = iter(store.enqueue([job for request in requests for job in request.jobs]))
-            replies = [(r.future, [next(receipts) for _ in r.jobs]) for r in requests]
+            # Waiting here for one caller's key would hold up, and in the end fail, all the others.
+            receipts = iter(store.enqueue_promptly([job for r in requests for job in r.jobs]) or ())
+            replies = [(r.future, list(islice(receipts, len(r.jobs))) or None) for r in requests]
         except Exception as error:
             # Those who queued up meanwhile would each wait as long again for the same error.
             while not self._requests.empty():
