@@ -19,17 +19,22 @@ def text(x, y, words, style="", anchor="start"):
     return f'<text x="{x:.0f}" y="{y}" class="{style}" text-anchor="{anchor}">{words}</text>'
 
 
+def bars(figures):
+    """Treadle's usual rate, and each peer's best."""
+    rates = {}
+    for label, figure in figures.items():
+        name, _, variant = label.partition(",")
+        if name != "Treadle" or not variant:
+            rates[name] = max(rates.get(name, 0), median(figure["values"]))
+    return rates
+
+
 def draw(stores):
-    rates = {
-        store: {label: median(x["values"]) for label, x in figures.items() if "," not in label}
-        for store, figures in stores.items()
-    }
+    rates = {store: bars(figures) for store, figures in stores.items()}
     fastest = max(rate for group in rates.values() for rate in group.values())
     title = "Empty jobs drained a second by one worker"
-    parts, y = (
-        [text(20, 28, title, "title"), text(20, 52, "Medians; longer is better", "quiet")],
-        90,
-    )
+    parts = [text(20, 28, title, "title"), text(20, 52, "Medians; longer is better", "quiet")]
+    y = 90
     for store, group in rates.items():
         parts.append(text(20, y, store, "quiet"))
         for label in sorted(group, key=group.get, reverse=True):

@@ -21,15 +21,17 @@ class Entrant(NamedTuple):
         return self._replace(label=label or self.label, tuning=self.tuning | changes)
 
 
-TREADLE = Entrant("Treadle", "treadle", {"concurrency": 256, "log-level": "warning"})
+TREADLE = Entrant("Treadle", "treadle", {"concurrency": 512, "log-level": "warning"})
 TREADLE_DEF = TREADLE.tuned("Treadle, def jobs", plain=True)
 TREADLE_DEFAULTS = Entrant("Treadle, every default", "treadle", {})
 HUEY = Entrant("Huey", "huey", {"threads": 1, "poll": 0.01})
 PGQUEUER = Entrant("PgQueuer", "pgqueuer", {"batch": 1000, "pool": False})
-DRAMATIQ = Entrant("Dramatiq", "dramatiq", {"threads": 2, "prefetch": 1000, "poll": 0.01})
+# Dramatiq acknowledges each job alone, so when Redis syncs every write, threads share the syncs.
+DRAMATIQ = Entrant("Dramatiq", "dramatiq", {"threads": 32, "prefetch": 1000, "poll": 0.01})
+DRAMATIQ_FEW = DRAMATIQ.tuned("Dramatiq, 2 threads", threads=2)
 BULLMQ = Entrant("BullMQ", "bullmq", {"concurrency": 64})
 CELERY = Entrant("Celery", "celery", {"pool": "solo", "concurrency": 1, "prefetch": 64}, 0.2)
-DBOS = Entrant("DBOS", "dbos", {"concurrency": 64, "poll": 0.05})
+DBOS = Entrant("DBOS", "dbos", {"concurrency": 64, "poll": 0.01})
 
 PEERS = {"sqlite": [HUEY], "postgres": [PGQUEUER], "redis": [DRAMATIQ, BULLMQ, CELERY]}
 FLOW_PEERS = {"sqlite": [], "postgres": [DBOS], "redis": [BULLMQ, CELERY]}

@@ -126,7 +126,11 @@ def markdown(results, sections):
     conditions = [run["conditions"] for stores in results.values() for run in stores.values()]
     lines = dict.fromkeys(line for column in zip(*conditions, strict=True) for line in column)
     parts = ["## Targets", "\n".join(f"- {line}." for line in lines), targets_table(results)]
-    parts += ["## Contestants", "All log at the warning level.", contestants_table()]
+    parts += [
+        "## Contestants",
+        "All log at the warning level, but for Treadle with every default.",
+        contestants_table(),
+    ]
     for name in results:
         parts += [f"## {name.capitalize()}", inspect.getdoc(sections[name])]
         parts.append(figures_table(runs(results, name)))

@@ -22,7 +22,7 @@ def of_peers(suffix):
 TARGETS = [
     Target("Drain", "drain", "Treadle", ("Huey",), least=15),
     Target("Drain", "drain", "Treadle", ("PgQueuer",), least=1.5),
-    Target("Drain", "drain", "Treadle", ("Dramatiq",), least=5),
+    Target("Drain", "drain", "Treadle", ("Dramatiq", "Dramatiq, 2 threads"), least=5),
     Target("Drain", "drain", "Treadle", ("BullMQ",)),
     Target("Drain", "drain", "Treadle", ("Celery",)),
     Target("Drain `def` jobs", "drain", "Treadle, def jobs", ("Treadle",), least=0.8),

@@ -33,5 +33,16 @@ def ready(*_, **__):
     say(time.monotonic())  # Every process on a machine reads the same monotonic clock.
 
 
+def ready_at_first(owner, method):
+    """Start-up ends at the first call of the method that fetches jobs. Later calls are direct."""
+
+    def first(*arguments, **keywords):
+        if vars(owner).pop(method, None):
+            ready()
+        return getattr(owner, method)(*arguments, **keywords)
+
+    setattr(owner, method, first)
+
+
 def pong(sent):
     say(time.monotonic() - sent)

@@ -1,7 +1,7 @@
 import uvloop  # noqa: F401 - the loop that this module runs on
 from bullmq import FlowProducer, Queue, Worker
 
-from benchmarks.contestants import TUNING, URL, pong, ready
+from benchmarks.contestants import TUNING, URL, pong, ready_at_first
 
 OPTIONS = {"connection": URL}
 
@@ -58,6 +58,5 @@ async def process(job, token):
 async def work():
     options = {**OPTIONS, "concurrency": TUNING["concurrency"], "autorun": False}
     worker = Worker("bench", process, options)
-    await worker.client.ping()
-    ready()
+    ready_at_first(worker, "moveToActive")
     await worker.run()

@@ -3,7 +3,7 @@ import threading
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from benchmarks.contestants import TUNING, URL, pong, ready
+from benchmarks.contestants import TUNING, URL, pong, ready_at_first
 
 broker = RedisBroker(url=URL)
 dramatiq.set_broker(broker)
@@ -28,6 +28,6 @@ def work():
     )
     worker.queue_prefetch = TUNING["prefetch"]
     prepare()
-    ready()
+    ready_at_first(broker, "do_fetch")
     worker.start()
     threading.Event().wait()

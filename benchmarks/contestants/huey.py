@@ -1,9 +1,8 @@
 from huey import SqliteHuey
 
-from benchmarks.contestants import TUNING, URL, pong, ready
+from benchmarks.contestants import TUNING, URL, pong, ready_at_first
 
 huey = SqliteHuey(filename=URL.removeprefix("sqlite:///"), fsync=True)
-huey.on_startup()(ready)
 
 
 @huey.task()
@@ -25,6 +24,7 @@ def done(count):
 
 
 def work():
+    ready_at_first(huey, "dequeue")
     huey.create_consumer(
         workers=TUNING["threads"], periodic=False, initial_delay=TUNING["poll"], backoff=1
     ).run()

@@ -2,7 +2,7 @@ import asyncpg
 import uvloop  # noqa: F401 - the loop that this module runs on
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 
-from benchmarks.contestants import TUNING, URL, pong, ready
+from benchmarks.contestants import TUNING, URL, pong, ready_at_first
 
 
 async def prepare():
@@ -27,19 +27,13 @@ async def done(count):
     return not await queries.driver.fetch("SELECT 1 FROM pgqueuer LIMIT 1")
 
 
-class Manager(QueueManager):
-    async def verify_structure(self):
-        """`run` begins with this, which is start-up."""
-        await super().verify_structure()
-        ready()
-
-
 async def work():
     if TUNING["pool"]:
         driver = AsyncpgPoolDriver(await asyncpg.create_pool(URL, min_size=4, max_size=4))
     else:
         driver = AsyncpgDriver(await asyncpg.connect(URL))
-    manager = Manager(Queries(driver))
+    manager = QueueManager(Queries(driver))
+    ready_at_first(manager, "fetch_jobs")
 
     @manager.entrypoint("echo")
     async def echo(job):

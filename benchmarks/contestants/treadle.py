@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 
-from benchmarks.contestants import TUNING, URL, pong, ready, say
+from benchmarks.contestants import TUNING, URL, pong, ready_at_first, say
 from treadle import App, Concurrency, State, Throttle, current, each
 
 TIMEOUT = 0.5
@@ -115,7 +115,7 @@ def work():
 
     @app.lifespan
     def announce():
-        ready()
+        ready_at_first(app.store, "exchange")
         yield
 
     for n in range(TUNING.get("schedules", 0)):

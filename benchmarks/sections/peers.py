@@ -6,6 +6,7 @@ from collections import defaultdict
 from benchmarks.entrants import (
     BULLMQ,
     DBOS,
+    DRAMATIQ_FEW,
     FLOW_PEERS,
     PEERS,
     PGQUEUER,
@@ -35,10 +36,11 @@ def flow_seconds(venue, entrant, shape, size):
 
 
 def drain(venue):
-    """One worker drains 10,000 empty jobs (Celery 2,000). The time runs from the end of its
-    start-up until the store shows them all settled. "Every default" is `treadle worker` with no
+    """One worker drains 10,000 empty jobs (Celery 2,000). The time runs from its first
+    fetch until the store shows them all settled. "Every default" is `treadle worker` with no
     flags: concurrency 32, and two log lines a job, written to a file."""
-    for entrant in venue.turns([TREADLE, *PEERS[venue.kind], TREADLE_DEF, TREADLE_DEFAULTS]):
+    peers = PEERS[venue.kind] + [DRAMATIQ_FEW] * (venue.kind == "redis")
+    for entrant in venue.turns([TREADLE, *peers, TREADLE_DEF, TREADLE_DEFAULTS]):
         yield entrant.label, "jobs/s", drain_rate(venue, entrant, venue.scaled(10_000))
 
 
@@ -63,10 +65,11 @@ def latency(venue):
     """From the call of enqueue to the job's first line, in an idle worker in another process: 100
     jobs a round, 10 to 30 ms apart, with p99 taken over all rounds. Huey and Dramatiq poll, so they
     trade this against idle CPU. They are compared at a poll of 10 ms, and also listed at 1 ms.
-    BullMQ has a concurrency of 1 here."""
+    Here BullMQ has one slot, and Dramatiq two threads."""
     count, pooled = venue.scaled(100, 2), defaultdict(list)
-    # Every free slot of a BullMQ worker asks for a job, so it answers soonest with one.
-    peers = [x.tuned(concurrency=1) if x is BULLMQ else x for x in PEERS[venue.kind]]
+    # Each of their spare slots and threads looks for work, which slows the one that has some.
+    lean = {"bullmq": {"concurrency": 1}, "dramatiq": {"threads": 2}}
+    peers = [x.tuned(**lean.get(x.module, {})) for x in PEERS[venue.kind]]
     eager = [x.tuned(f"{x.label} at 1 ms", poll=0.001) for x in peers if "poll" in x.tuning]
     for entrant in venue.turns([TREADLE, *peers, *eager]):
         with venue.arena() as arena:
@@ -97,13 +100,13 @@ def flows(venue):
 
 
 ALTERNATIVES = {
-    "treadle": [{"concurrency": n} for n in (128, 512, 1024)],
+    "treadle": [{"concurrency": n} for n in (128, 256, 1024)],
     "huey": [{"threads": 2}, {"threads": 4}],
     "pgqueuer": [{"batch": 250}, {"batch": 2500}, {"pool": True}],
-    "dramatiq": [{"threads": 1}, {"threads": 8}, {"threads": 32}, {"prefetch": 4}],
+    "dramatiq": [{"threads": 2}, {"threads": 8}, {"threads": 128}, {"prefetch": 64}],
     "bullmq": [{"concurrency": 16}, {"concurrency": 256}],
     "celery": [{"prefetch": 4}, {"pool": "prefork", "concurrency": 2}],
-    "dbos": [{"concurrency": 16}, {"concurrency": 256}, {"poll": 0.01}],
+    "dbos": [{"concurrency": 16}, {"concurrency": 256}, {"poll": 0.05}],
 }
 
 
