@@ -161,6 +161,14 @@ def test_a_hiccup_does_not_cut_short_the_time_to_come_back_from_an_outage(beats)
     assert beats.beat_after(1) == ["judge"]
 
 
+@pytest.mark.stores("sqlite")
+def test_a_worker_that_starts_after_an_outage_gives_others_time_to_reconnect(beats):
+    beats.judge = Heartbeat(beats.store, "judge", 20 * SECOND, lambda: "{}", lambda facts: None)
+    for seconds in (60, 1, 1, 1, 1):
+        assert beats.beat_after(seconds) == ["judge", "other"]
+    assert beats.beat_after(1) == ["judge"]
+
+
 @pytest.mark.stores("postgres")
 def test_a_crash_that_forgets_rolled_back_transactions_costs_no_event(
     crash, crashable_postgres, chores

@@ -16,6 +16,8 @@ from treadle.worker.children import Children
 from treadle.worker.dispatcher import Dispatcher
 
 RETRY_PAUSE = 0.25
+_TIME_TO_RECONNECT = 5 * SECOND
+"""In this time a worker gives up on a silent connection and makes another."""
 
 
 def guarded(step: Callable[[], float], name: str) -> float | None:
@@ -78,7 +80,7 @@ class Heartbeat(Service):
     def step(self) -> float:
         now = self._store.heartbeat(self._worker, self._info(), self._lease)
         if self._last_beat is None:
-            self._judge_from = now + SECOND * 9 // 10
+            self._judge_from = now + self._first_wait(now)
         elif (gap := now - self._last_beat) > 2 * self._every + SECOND // 4:
             self._judge_from = max(self._judge_from, now + max(SECOND, min(gap, self._lease)))
         self._last_beat = now
@@ -86,6 +88,11 @@ class Heartbeat(Service):
             # As of this beat: the request may itself be held up by an outage that nobody has seen.
             self._tell(self._store.rescue(as_of=now))
         return self._every / SECOND
+
+    def _first_wait(self, now: Micros) -> Micros:
+        """Leases that ran out before this worker came may tell of an outage that it did not see."""
+        lapsed = (w.expires_at - w.seen_at for w in self._store.workers() if w.expires_at <= now)
+        return max(SECOND * 9 // 10, min(max(lapsed, default=0) // 4, _TIME_TO_RECONNECT))
 
 
 class Pruner(Service):
