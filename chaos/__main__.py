@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from chaos.checks import CHECKS, most_at_once
 from chaos.evidence import Evidence
 from chaos.jobs import LIMIT
@@ -32,7 +34,11 @@ def main() -> int:
     for kind in kinds:
         print(f"{kind}, seed {options.seed}", flush=True)
         folder = Path(tempfile.mkdtemp(prefix="treadle-chaos-"))
-        if report(storm(kind, options.jobs, options.seed, folder)):
+        try:
+            seen = storm(kind, options.jobs, options.seed, folder)
+        except (pytest.skip.Exception, pytest.fail.Exception) as no_server:
+            parser.exit(2, f"{no_server}, or leave {kind} out of --stores\n")
+        if report(seen):
             failed = True
             print(f"  The workers' log and traces are in {folder}")
         else:

@@ -57,6 +57,8 @@ def no_join_runs_early(seen: Evidence) -> Iterator[str]:
 
 
 def nothing_hangs(seen: Evidence) -> Iterator[str]:
+    if seen.stalled:
+        yield "jobs stopped ending"
     for job in seen.jobs.values():
         if not job.state.finished:
             yield f"{job.name} {job.id} is still {job.state}"

@@ -29,6 +29,8 @@ class Evidence:
     harm: Harm
     restarts: int
     seconds: float
+    stalled: bool
+    """Whether the storm was cut short because jobs had stopped ending."""
 
 
 def read_jobs(app: App) -> dict[str, Status]:

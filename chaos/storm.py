@@ -60,19 +60,21 @@ class _Storm:
         fleet, producer = self._fleet, self._producer
         app.subscribe(self._hear, "info")
         began = time.monotonic()
-        with suppress(_Hung):  # The audit names the jobs.
+        stalled = True
+        with suppress(_Hung):
             self._wait(lambda: len(app.workers()) == WORKERS)
             self._strike_throughout(total)
             self._wait(lambda: fleet.thawed)
             for name in SCHEDULES:
                 app.schedules.pause(name)
             self._wait(_all_finished)
+            stalled = False
         seconds = time.monotonic() - began
         for subscription in app.subscriptions:
             subscription.flush()
         return Evidence(
             read_jobs(app), read_executions(fleet.traces), producer.acknowledged,
-            producer.in_doubt, self._successes, fleet.harm, self._restarts, seconds,
+            producer.in_doubt, self._successes, fleet.harm, self._restarts, seconds, stalled,
         )  # fmt: skip
 
     def _strike_throughout(self, total: int) -> None:
