@@ -100,6 +100,8 @@ def test_no_operation_reads_through_a_table(url, namespace, clock, analyzed):
     )
     store.migrate()
     with psycopg.connect(url, autocommit=True) as admin:
+        if admin.info.server_version < 150_000:
+            pytest.skip("before PostgreSQL 15, the counts of rows read come with a delay")
         listing = admin.execute(
             "SELECT tablename FROM pg_tables WHERE schemaname = %s", [namespace]
         )

@@ -23,7 +23,7 @@ PATIENCE = 8.0
 """Seconds without a sign of progress, after which an operation is given up."""
 SILENCE = 3.5
 """Seconds without a byte, after which a connection is given up. Long work sends a pulse."""
-_BYTES_A_SECOND = 8_000_000
+_BYTES_A_SECOND = 4_000_000
 """The slowest that a server is expected to parse a request, during which it cannot send one."""
 
 # PostgreSQL's text cannot hold NUL. So it is stored as U+0001 U+0002, and U+0001 as two of itself.

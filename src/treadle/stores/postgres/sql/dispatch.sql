@@ -90,6 +90,7 @@ BEGIN
     reply := convert_to(
         {schema}.dispatch(operation, convert_from(arguments, 'UTF8')::jsonb, clock)::text, 'UTF8'
     );
+    PERFORM {schema}.send_pulse();  -- A large commit takes a while too.
     IF random() < 1.0 / 256 AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
         PERFORM {schema}.dispatch('fold', NULL, clock);
     END IF;

@@ -16,7 +16,7 @@ DECLARE
     many int := array_length(news, 1);
 BEGIN
     IF many > {BATCH} THEN
-        PERFORM record(news[: many / 2], now);
+        PERFORM send_pulse(), record(news[: many / 2], now);
         PERFORM record(news[many / 2 + 1 :], now);
     ELSIF many > 0 THEN
         INSERT INTO events (time, size, facts) VALUES (now, many, to_json(news));

@@ -54,7 +54,7 @@ BEGIN
     SELECT
         array_agg(id) FILTER (WHERE token > 0 AND (finished_at IS NOT NULL OR phase <> 'gather')),
         array_agg(id) FILTER (WHERE finished_at IS NOT NULL AND parent IS NOT NULL)
-    INTO leaving, resting FROM jobs j WHERE id = ANY (ids) AND is_quiet(j);
+    INTO leaving, resting FROM jobs j WHERE id = ANY (ids) AND is_quiet(j) AND pulse(seq);
     IF leaving IS NOT NULL THEN
         PERFORM free_slots(leaving);
     END IF;
@@ -109,7 +109,8 @@ BEGIN
         SELECT array_agg(dependent) FILTER (WHERE passes(j.state, j.optional)),
             array_agg(dependent) FILTER (WHERE NOT passes(j.state, j.optional))
         INTO passed, failed
-        FROM jobs j, dependents_of(j.id, j.dependents) dependent WHERE j.id = ANY (resting);
+        FROM jobs j, dependents_of(j.id, j.dependents) dependent
+        WHERE j.id = ANY (resting) AND pulse(j.seq);
         IF failed IS NOT NULL THEN
             resting := resting || cancel_downstream(failed, now);
         END IF;
@@ -120,8 +121,8 @@ BEGIN
         WITH told AS (
             UPDATE jobs j SET pending = j.pending - rested.children
             FROM (
-                SELECT parent, count(*) AS children FROM jobs WHERE id = ANY (resting)
-                GROUP BY parent
+                SELECT parent, count(*) AS children FROM jobs
+                WHERE id = ANY (resting) AND pulse(seq) GROUP BY parent
             ) rested, LATERAL (SELECT ctid FROM jobs WHERE id = rested.parent FOR UPDATE) run
             WHERE j.ctid = run.ctid
             RETURNING j.id, j.pending, j.state
@@ -162,7 +163,7 @@ BEGIN
             UNION
             SELECT dependent FROM doomed, LATERAL (
                 SELECT id, dependents FROM jobs
-                WHERE id = doomed.id AND finished_at IS NULL OFFSET 0
+                WHERE id = doomed.id AND finished_at IS NULL AND pulse(seq) OFFSET 0
             ) j, dependents_of(j.id, j.dependents) dependent
         )
         SELECT (j.ctid, 'cancelled', {Reason.UPSTREAM_FAILED}, NULL, NULL)::ending

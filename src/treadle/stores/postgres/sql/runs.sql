@@ -9,7 +9,8 @@ LANGUAGE sql AS $$
         UNION ALL
         SELECT child.*, depth + 1 FROM below, LATERAL (
             SELECT id, brood, pending, seq FROM jobs
-            WHERE below.pending > 0 AND in_brood(id, below.brood) AND finished_at IS NULL OFFSET 0
+            WHERE below.pending > 0 AND in_brood(id, below.brood) AND finished_at IS NULL
+                AND pulse(seq) OFFSET 0
         ) child
     )
     SELECT j.* FROM below, LATERAL (
@@ -64,7 +65,7 @@ BEGIN
         brood = expansion->>0, plan = expansion->>1, size = jsonb_array_length(steps),
         pending = jsonb_array_length(steps)
     WHERE id = run_id;
-    PERFORM insert_jobs(steps, run_id, run.root, now);
+    PERFORM send_pulse(), insert_jobs(steps, run_id, run.root, now);
 END $$;
 
 -- Redrives the children that do not pass.
@@ -72,7 +73,8 @@ CREATE OR REPLACE FUNCTION resume(run_id text, now bigint) RETURNS void LANGUAGE
 DECLARE
     its_brood text := (SELECT brood FROM jobs WHERE id = run_id);
     again text[] := ARRAY(
-        SELECT id FROM jobs WHERE in_brood(id, its_brood) AND NOT passes(state, optional)
+        SELECT id FROM jobs
+        WHERE in_brood(id, its_brood) AND NOT passes(state, optional) AND pulse(seq)
     );
 BEGIN
     UPDATE jobs SET pending = cardinality(again) WHERE id = run_id;
@@ -80,7 +82,7 @@ BEGIN
     UPDATE jobs j SET blockers = named.times
     FROM (
         SELECT dependent, count(*) AS times FROM jobs, dependents_of(id, dependents) dependent
-        WHERE id = ANY (again) GROUP BY dependent
+        WHERE id = ANY (again) AND pulse(seq) GROUP BY dependent
     ) named, LATERAL (SELECT ctid FROM jobs WHERE id = named.dependent OFFSET 0) step
     WHERE j.ctid = step.ctid AND pulse(j.seq);
     PERFORM proceed(ARRAY(SELECT id FROM jobs WHERE id = ANY (again) AND blockers = 0), true, now);

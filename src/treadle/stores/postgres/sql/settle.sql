@@ -31,6 +31,7 @@ DECLARE
     closer record;
     resting text[];
 BEGIN
+    PERFORM send_pulse();  -- Even to pass a large expansion along takes a while.
     IF lock_roots(ids_in(outcomes)) THEN
         -- A step that ends its run changes what the outcomes after it mean.
         FOR closer IN
@@ -84,6 +85,7 @@ BEGIN
             FILTER (WHERE verdict NOT IN ('succeeded', 'failed', 'skipped', 'closed', 'lost'))
     INTO endings, reports FROM judged;
 
+    PERFORM send_pulse();
     resting := finish(endings, true, now);
     FOR reports IN SELECT array_agg(r) FROM unnest(reports) r GROUP BY r.verdict LOOP
         CASE (reports[1]).verdict
