@@ -41,8 +41,9 @@ BEGIN
     );
 END $$;
 
--- The present snapshot, cut off after the last transaction that recorded a batch. A crash may forget
--- later ones that rolled back, and their numbers then go to transactions that readers must not skip.
+-- The present snapshot, cut off after the last transaction that recorded a batch. A crash may
+-- forget later ones that rolled back, and their numbers then go to transactions that readers must
+-- not skip.
 CREATE OR REPLACE FUNCTION lasting_snapshot() RETURNS pg_snapshot LANGUAGE plpgsql STABLE AS $$
 DECLARE
     whole pg_snapshot := pg_current_snapshot();
