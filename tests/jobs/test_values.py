@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 from collections import deque
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretBytes, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Secret, SecretBytes, SecretStr
 from typing_extensions import TypedDict
 
 from treadle import App, InvalidArguments, JobFailed, Retry, UsageError, current
@@ -27,6 +28,15 @@ class Cat(BaseModel):
 
 class Lion(Cat):
     mane: bool
+
+
+class Tiger(BaseModel):
+    lives: int
+
+
+class Kitten(BaseModel):
+    lives: int
+    toys: int = 0
 
 
 class Dog(BaseModel):
@@ -89,6 +99,12 @@ KEPT = [
     (Path, Path("a/b")),
     (Cat | Dog, Dog(bark="woof")),
     (list[Cat | Dog | None], [Cat(lives=9), None]),
+    (Cat | Tiger, Tiger(lives=1)),
+    (list[Kitten | Cat], [Cat(lives=1), Kitten(lives=1)]),
+    (dict[Colour, tuple[str | Path, ...]], {Colour.RED: ("a", Path("a"))}),
+    (dict[tuple[int, int], Literal[Colour.RED]], {(1, 2): Colour.RED}),
+    (Sequence[int], (1, 2)),
+    (Secret[int], Secret[int](5)),
     (Aliased, Aliased(userId=1, out=2)),
     (SecretStr, SecretStr("hunter2")),
     (dict[str, list[SecretBytes]], {"k": [SecretBytes(b"\xfe")]}),
@@ -157,6 +173,10 @@ def cycle():
         (Any, nested(101), "limit of 100"),
         (Point, Point("one"), "value.x"),
         (int, "5", "this str is not the int"),
+        (float, Decimal("0.1234567890123456789012"), "this Decimal is not the float"),
+        (date, datetime(2027, 1, 1, tzinfo=UTC), "this datetime is not the date"),
+        (datetime, "20270102", "a date or a timestamp"),
+        (Iterable[int], [1], "pass a list"),
         (int, 1.5, "valid integer"),
         (float, 2**53 + 1, "this int is not the float"),
         (int, 10**5000, "value"),
@@ -186,6 +206,8 @@ def test_values_at_the_limits_pass(memory_app):
         (Aliased, {"userId": 1, "out": 2}, Aliased(userId=1, out=2)),
         (Path, "a/b", Path("a/b")),
         (float, 3, 3.0),
+        (Decimal, 0.1, Decimal("0.1")),
+        (date, "2027-01-02", date(2027, 1, 2)),
         (list[int], (1, 2), [1, 2]),
         (SecretStr, "s", SecretStr("s")),
     ],
@@ -259,3 +281,13 @@ def test_stored_jobs_meet_changed_code(url, namespace):
         assert handle.result(30) == 18
     for app in (old, new, fixed):
         app.close()
+
+
+def test_a_stored_secret_stays_out_of_the_error_when_the_annotation_changes(memory_app):
+    handle = echo_job(memory_app, SecretStr).enqueue(SecretStr("hunter2"))
+    newer = App("memory://")
+    newer.backend.store = memory_app.store
+    echo_job(newer, int)
+    with newer.worker(), pytest.raises(JobFailed, match="valid integer") as raised:
+        handle.result(30)
+    assert "hunter2" not in repr(raised.value.error)

@@ -1,21 +1,19 @@
 """Values to JSON and back, by their annotations, with nothing lost.
 
 pydantic alone can lose data quietly, so each value is loaded again as soon as it is dumped, and is
-refused unless it came back the same. Bytes and secrets, which pydantic's JSON cannot carry, are
-written as tagged objects; the tag also lets a reader without the annotation mask a secret.
+refused unless it came back the same. What pydantic's JSON cannot carry is written with `tags`.
 """
 
-import base64
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json, to_jsonable_python
+from pydantic_core import to_json
 
-from treadle.jobs.values import SECRETS, Unfit, check_same, check_storable, check_unconverted, parts
+from treadle.jobs.tags import MARK, SECRET, classes_in, tagged, untagged
+from treadle.jobs.values import Unfit, check_same, check_storable, check_unconverted
 from treadle.model.errors import UsageError
 from treadle.model.records import Document
 from treadle.model.text import clipped
@@ -23,11 +21,9 @@ from treadle.model.text import clipped
 MAX_VALUE = 16 * 2**20
 MAX_WRITE = 200 * 2**20
 """The most that goes to a store at once: a batch of jobs, a layout, or all of an `each`."""
-MASK = "**********"
 
-_TAG = '"$treadle.'
-_SECRET, _BYTES = "$treadle.secret", "$treadle.bytes"
 _PLAIN = (int, str, bool, type(None))
+_BY_NAME: dict[str, Any] = {"by_alias": False, "by_name": True}
 _CONFIG = ConfigDict(ser_json_inf_nan="strings")
 
 
@@ -67,50 +63,72 @@ class Codec:
                 return _within(to_json(value), limit), value
             [valid] = self._validator.validate_python((value,), by_alias=True, by_name=True)
             check_unconverted(value, valid)
-            document = _within(self._json(valid), limit)
-            check_same(valid, self.load(document))
-            return document, valid
+            return self._document(valid, limit), valid
         except _TooLarge:
             raise
         except Exception as error:
             check_storable(value)
-            raise self._explained(error) from None
+            raise self._explained(error, self.has_secrets) from None
 
     def load(self, document: Document) -> Any:
         """Raises `Unfit`."""
         try:
-            if _TAG in document:
-                value = (_untagged(from_json(document), lambda secret: secret),)
-                return self._validator.validate_python(
-                    value, strict=False, by_alias=False, by_name=True
-                )[0]
-            return self._validator.validate_json(f"[{document}]", by_alias=False, by_name=True)[0]
+            if MARK in document:
+                value = (untagged(document, self._classes),)
+                return self._validator.validate_python(value, strict=False, **_BY_NAME)[0]
+            return self._validator.validate_json(f"[{document}]", **_BY_NAME)[0]
         except Exception as error:
-            raise self._explained(error) from None
+            raise self._explained(error, self.has_secrets or SECRET in document) from None
 
     def parse(self, value: object) -> Any:
         """Read a value that was typed as text or JSON, where `"5"` may well mean 5."""
         try:
-            return self._validator.validate_json(to_json([value]), strict=False, by_name=True)[0]
+            [valid] = self._validator.validate_json(to_json([value]), strict=False, by_name=True)
+            check_unconverted(value, valid, typed=True)
         except Exception as error:
-            raise self._explained(error) from None
+            raise self._explained(error, self.has_secrets) from None
+        return valid
 
-    def _json(self, valid: object) -> bytes:
+    @cached_property
+    def _classes(self) -> Mapping[str, type]:
+        return classes_in(self.annotation)
+
+    def _document(self, valid: object, limit: int) -> Document:
+        """Natural JSON if that comes back the same; else JSON that names the classes in it."""
+        try:
+            return self._verified(valid, self._natural(valid), limit)
+        except _TooLarge:
+            raise
+        except (Unfit, ValueError, TypeError):
+            check_storable(valid)
+            with suppress(Exception):
+                return self._verified(valid, _json(tagged(valid, self._classes)), limit)
+            raise
+
+    def _natural(self, valid: object) -> bytes:
         options: dict[str, Any] = {"by_alias": False, "round_trip": True, "warnings": False}
-        if not self._tagged:
-            return self._serializer.to_json((valid,), **options)[1:-1]
-        [plain] = self._serializer.to_python((valid,), **options)
-        return to_json(_tagged(plain), inf_nan_mode="strings")
+        if self._tagged:
+            return _json(tagged(self._serializer.to_python((valid,), **options)[0]))
+        return self._serializer.to_json((valid,), **options)[1:-1]
 
-    def _explained(self, error: Exception) -> Unfit:
+    def _verified(self, valid: object, encoded: bytes, limit: int) -> Document:
+        document = _within(encoded, limit)
+        check_same(valid, self.load(document))
+        return document
+
+    def _explained(self, error: Exception, has_secrets: bool) -> Unfit:
         if isinstance(error, Unfit):
             return error
         if not isinstance(error, ValidationError):
             return Unfit(f"it cannot be stored as JSON ({clipped(str(error), 200)}); annotate it")
         first = error.errors(include_url=False)[0]
-        shown = first["type"] != "missing" and not self.has_secrets
+        shown = first["type"] != "missing" and not has_secrets
         got = f", not {clipped(repr(first['input']), 80)}" if shown else ""
         return Unfit(f"{first['msg']}{got}", first["loc"][1:])
+
+
+def _json(value: object) -> bytes:
+    return to_json(value, inf_nan_mode="strings")
 
 
 @lru_cache(maxsize=512)
@@ -141,41 +159,3 @@ def check_size(size: int, limit: int) -> None:
             f"it is {size / 2**20:.1f} MiB as JSON, over the limit of {limit // 2**20} MiB; "
             "keep the data elsewhere and pass its path or id"
         )
-
-
-def plain(document: Document) -> Any:
-    """A document read without its annotation."""
-    value = from_json(document)
-    return _untagged(value, lambda secret: secret) if _TAG in document else value
-
-
-def masked(document: Document) -> Any:
-    """A document as plain JSON that is fit to display."""
-    value = from_json(document)
-    return _untagged(value, lambda _: MASK, repr) if _TAG in document else value
-
-
-def _tagged(value: Any) -> Any:
-    if isinstance(value, SECRETS):
-        return {_SECRET: _tagged(value.get_secret_value())}
-    if isinstance(value, bytes | bytearray):
-        return {_BYTES: base64.b64encode(value).decode()}
-    if isinstance(value, list | tuple | set | frozenset | deque):
-        return [_tagged(item) for item in value]
-    if (inside := parts(value)) is not None:
-        return {key: _tagged(item) for key, item in inside.items()}
-    return to_jsonable_python(value)
-
-
-def _untagged(
-    value: Any, reveal: Callable[[Any], Any], binary: Callable[[bytes], Any] = bytes
-) -> Any:
-    if isinstance(value, list):
-        return [_untagged(item, reveal, binary) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if value.keys() == {_SECRET}:
-        return reveal(_untagged(value[_SECRET], reveal, binary))
-    if value.keys() == {_BYTES}:
-        return binary(base64.b64decode(value[_BYTES]))
-    return {key: _untagged(item, reveal, binary) for key, item in value.items()}

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Generic, TypeVar, cast
 
 from treadle.events.bus import announce
-from treadle.jobs.codec import plain
 from treadle.jobs.context import inside_job
 from treadle.jobs.spec import Spec
 from treadle.jobs.status import Status, status_of
+from treadle.jobs.tags import plain
 from treadle.jobs.waiting import Wait
 from treadle.jobs.why import explain
 from treadle.model.errors import JobNotFound, UsageError

@@ -9,6 +9,7 @@ from inspect import Parameter
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic.fields import FieldInfo
 from pydantic_core import from_json, to_json
 
 from treadle.jobs.codec import MAX_VALUE, Codec, codec_for
@@ -34,6 +35,12 @@ class Signature:
         self._local_names = _enclosing_locals(function)
         self.parameters = self._signature.parameters
         everything = self.parameters.values()
+        for parameter in everything:
+            if isinstance(parameter.default, FieldInfo):
+                raise UsageError(
+                    f"{name}: the function would receive {parameter.name}=Field(...) itself; "
+                    f"write {parameter.name}: Annotated[type, Field(...)] = default"
+                )
         self._by_keyword = all(parameter.kind in _NAMED for parameter in everything)
         self._positional = [p.name for p in everything if p.kind is Parameter.POSITIONAL_OR_KEYWORD]
         self.required = frozenset(

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from treadle.jobs.codec import masked
 from treadle.jobs.context import LogLine, Progress
 from treadle.jobs.spec import Spec
+from treadle.jobs.tags import masked
 from treadle.jobs.values import Unfit
 from treadle.model.errors import ErrorInfo, UsageError
 from treadle.model.failures import error_of

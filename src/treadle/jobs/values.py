@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -14,6 +15,7 @@ MAX_DEPTH = 100
 SECRETS = (Secret, SecretStr, SecretBytes)
 
 _ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
+_SCALARS = (str, int, float, bytes, Decimal, date)
 _SEQUENCES = (list, tuple, deque)
 _TOO_DEEP = f"it is nested past the limit of {MAX_DEPTH} levels; flatten it"
 
@@ -89,16 +91,18 @@ def _check_leaf(sent: Any, back: Any, depth: int) -> None:
         raise Unfit("it would not come back equal; check its validators and serializers")
 
 
-def check_unconverted(given: Any, validated: Any) -> None:
+def check_unconverted(given: Any, validated: Any, *, typed: bool = False) -> None:
     """Refuse where validation changed a value quietly.
 
-    Parsing is welcome: a dict may become a model, and a string a path. But text must not become
-    a number, nor an int lose digits as a float, nor keys or repeats be dropped.
+    Parsing is welcome: a dict may become a model, and a string a path. But a number must not lose
+    digits, nor keys or repeats be dropped; and unless it was `typed` in, text is not a number.
     """
     if given is validated:
         return
-    if type(given) in _ATOMS and type(validated) in _ATOMS:
-        if type(given) is not type(validated) and given != validated:
+    if isinstance(given, str) and isinstance(validated, date) and given.strip().isdigit():
+        raise Unfit(f"{given!r} could be a date or a timestamp; write it as 2027-01-31")
+    if isinstance(given, _SCALARS) and isinstance(validated, _SCALARS):
+        if not (typed and isinstance(given, str)) and _converted(given, validated):
             raise Unfit(
                 f"this {type(given).__name__} is not the {type(validated).__name__} that is "
                 "wanted; convert it first"
@@ -112,11 +116,22 @@ def check_unconverted(given: Any, validated: Any) -> None:
         for key, part in (parts(given) or {}).items():
             try:
                 if key in kept:
-                    check_unconverted(part, kept[key])
+                    check_unconverted(part, kept[key], typed=typed)
                 elif not rekeyed and key not in _aliases(validated):
                     raise Unfit(f"{type(validated).__name__} has no such field; leave it out")
             except Unfit as unfit:
                 raise unfit.within(key) from None
+
+
+def _converted(given: Any, validated: Any) -> bool:
+    if type(given) is type(validated) or given == validated:  # Only a validator changed it.
+        return False
+    if isinstance(validated, Decimal):
+        return Decimal(str(given)) != validated
+    if isinstance(given, Decimal):
+        return Decimal(str(validated)) != given
+    parsed = isinstance(validated, date | Enum) and not isinstance(given, date)
+    return not parsed and not isinstance(given, Enum)
 
 
 def _aliases(value: object) -> set[object]:
@@ -134,6 +149,8 @@ def check_storable(value: Any, ancestors: tuple[int, ...] = ()) -> None:
         raise Unfit("NaN would not come back equal; use None")
     if isinstance(value, str) and any("\ud800" <= letter <= "\udfff" for letter in value):
         raise Unfit("it has a lone surrogate, which is not text; pass bytes")
+    if isinstance(value, Iterator):
+        raise Unfit("an iterator cannot be stored; pass a list, and annotate it as one")
     if callable(value) and parts(value) is None:
         raise Unfit("a function or class cannot be stored; pass its name")
     if id(value) in ancestors:
