@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from tests.support.waiting import eventually
 from treadle import Concurrency, JobFailed, StepFailed, build, each
@@ -279,3 +279,61 @@ def test_nesting_stops_at_its_limit(app):
     assert deep.run(1000) == 0
     with pytest.raises(StepFailed, match="limit of 1,000"):
         deep.run(1001)
+
+
+def test_a_model_built_from_constants_alone(app):
+    @app.job
+    def first(summaries: list[Summary], one: Summary) -> Decimal:
+        return summaries[0].total + one.total
+
+    @app.workflow
+    def flow(n: int) -> Decimal:
+        return first.step([build(Summary, total=n)], build(Summary, total=1))
+
+    assert finish(app, flow.enqueue(2)).result == 3
+
+
+def test_conditions_agree_with_python_on_any_value(memory_app):
+    class Mixed(BaseModel):
+        token: SecretStr
+        levels: set[Level]
+        pairs: dict[int, list[tuple[int, date]]]
+        summary: Summary
+
+    value = Mixed(token="a", levels=set(Level), pairs={1: [(1, DAY)]}, summary=Summary(total=1))
+    make = memory_app.job(lambda: value, name="make")
+    make.spec.function.__annotations__ = {"return": Mixed}
+
+    def comparisons(mixed):
+        return [
+            mixed.token == SecretStr("a"),
+            mixed.token == SecretStr("b"),
+            mixed.levels >= {Level.LOW},
+            mixed.pairs == {1: [(1, DAY)]},
+            mixed.summary == Summary(total=1),
+            mixed.summary.level.value == "low",
+            mixed.summary.doubled > 2,
+        ]
+
+    @memory_app.workflow
+    def flow() -> list[bool]:
+        return comparisons(make.step())
+
+    assert flow.run() == comparisons(value) == [True, False, True, True, True, True, False]
+
+
+def test_the_options_of_an_each_apply_to_each_item(app, jobs):
+    jobs.broken.add(1)
+
+    @app.workflow
+    def flow() -> list[list[int | None]]:
+        fetched = each(jobs.note.using(name="fetch", optional=True), [0, 1, 2])
+        saved = each(jobs.note.using(name="save", optional=True), fetched)
+        unwanted = each(jobs.note.using(name="unwanted", when=False), [5, 6])
+        jobs.note.using(name="needs all", needs=[fetched]).step(7)
+        return [saved, unwanted]
+
+    status = finish(app, flow.enqueue())
+    assert (status.result, sorted(jobs.ran)) == ([[0, None, 2], [None, None]], [0, 0, 1, 2, 2])
+    assert status.steps["save[1]"].error.type == "InvalidArguments"
+    assert states(status)["unwanted[0]"] == states(status)["needs all"] == "skipped"

@@ -77,10 +77,11 @@ class Evaluator:
         watched = [values[n] for n in [*node.needs, *(node.when or ())[:1]]]
         if FAILED in [value, *watched, *(values[n] for n in node.after)]:
             return FAILED
+        skipped = 0 if node.kind == "each" else None  # An `each` is added up, gaps and all.
         if None in watched or (node.when and not values[node.when[0]] >= node.when[1]):
-            return None
+            return skipped
         if value is None and not (node.lenient and node.kind == "job"):
-            return None
+            return skipped
         if node.kind == "job":
             return self.leaf(path, (value or 0) + node.number, node.broken, node.optional)
         if node.kind == "each":

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from pydantic import BaseModel
 
 from treadle.app.job import Job
+from treadle.jobs.tags import fields_of
 from treadle.model.errors import UsageError
 from treadle.model.text import suggestion
 from treadle.workflows import shapes
@@ -33,7 +34,7 @@ def build(model: type[T], /, **fields: Any) -> T:
     active_layout("build()")
     if not (isinstance(model, type) and shapes.is_model(model)):
         raise UsageError(f"build() needs a pydantic model or a dataclass first, not {model!r}")
-    known = shapes.fields(model)
+    known = fields_of(model)
     for name in fields.keys() - known.keys():
         raise UsageError(f"{model.__name__} has no field {name!r}. {suggestion(name, known)}")
     if missing := [name for name in _required(model) if name not in fields]:

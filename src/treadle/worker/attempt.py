@@ -24,7 +24,8 @@ from treadle.stores.support import as_json
 from treadle.worker.hooks import enter_async, enter_blocking
 from treadle.workflows.gathering import gather
 from treadle.workflows.inputs import Inputs
-from treadle.workflows.planning import expand, prepare, resume
+from treadle.workflows.planning import expand, resume
+from treadle.workflows.preparing import prepare
 
 _LEAST_SNOOZE = 1000
 """Microseconds. With none, a job that snoozes for another would be claimed ahead of it for ever."""
@@ -143,7 +144,7 @@ class Attempt:
                 if limit.expired():
                     raise self.timeout_error() from error.__cause__ or error
                 raise
-            if limit.expired():  # It caught its cancellation and went on.
+            if self.context.timed_out or limit.expired():  # It blocked, or caught its cancellation.
                 raise self.timeout_error()
             return value
         finally:

@@ -12,8 +12,8 @@ from treadle.model.errors import ErrorInfo, InvalidResult, JobTimeout
 from treadle.model.failures import describe, error_of
 from treadle.model.records import Claim, Ending, Outcome, Verdict
 from treadle.model.states import Kind, Reason, State, passes
-from treadle.workflows.inputs import Inputs, Results
-from treadle.workflows.wiring import GAP, resolve
+from treadle.workflows.inputs import GAP, Inputs, Results
+from treadle.workflows.wiring import resolve
 
 
 def gather(

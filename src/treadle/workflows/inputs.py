@@ -6,14 +6,16 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from treadle.jobs.codec import plain
 from treadle.jobs.spec import Spec
+from treadle.jobs.tags import plain
 from treadle.jobs.values import Unfit
 from treadle.model.ids import brood_of, child_id
 from treadle.model.records import Claim, Ending
 from treadle.model.states import Kind, Phase, State
 from treadle.stores import Store
-from treadle.workflows.wiring import GAP
+
+GAP: Any = object()
+"""What a skipped step, or a failed optional one, gives. It becomes `None` where allowed."""
 
 _PAGE = 1000
 _FEW = 32
@@ -44,6 +46,13 @@ class Inputs:
             raise LookupError("the run has been laid out anew or deleted")
         return plan, {position: found[job_id] for position, job_id in ids.items()}
 
+    def wholly_succeeded(self, step: Ending) -> bool:
+        """For an `each`, whether every item did."""
+        if step.state != State.SUCCEEDED or step.kind != Kind.EACH:
+            return step.state == State.SUCCEEDED
+        [node] = self._store.get([step.id])
+        return self._store.tally(node.brood or "").keys() <= {State.SUCCEEDED}
+
     def _read_small(self) -> dict[str, Ending]:
         ids: set[str] = set()
         for claim in self._claims:
@@ -67,19 +76,21 @@ def _wanted(claim: Claim, plan: Any) -> dict[int, str]:
 
 
 class Results:
-    """Called with a step's position, it gives the step's result or `GAP`."""
+    """The results of steps, by their positions."""
 
     def __init__(self, steps: Mapping[int, Ending], specs: Mapping[str, Spec]) -> None:
         self._steps = steps
         self._specs = specs
         self._values: dict[int, Any] = {}
 
-    def succeeded(self, position: int) -> bool:
-        return self._steps[position].state == State.SUCCEEDED
+    def annotation(self, position: int) -> Any:
+        spec = self._specs.get((step := self._steps[position]).name)
+        return spec.result_codec(step.kind).annotation if spec else Any
 
-    def __call__(self, position: int) -> Any:
+    def value(self, position: int) -> Any:
+        """The step's result, or `GAP`."""
         if position not in self._values:
-            found = self.succeeded(position)
+            found = self._steps[position].state == State.SUCCEEDED
             self._values[position] = self._load(self._steps[position]) if found else GAP
         return self._values[position]
 

@@ -33,6 +33,8 @@ class Source:
     annotation: Any
     path: tuple[tuple[str, Any], ...] = ()
     comparison: tuple[str, object] | None = None
+    compared_as: Any = None
+    """For a comparison, the annotation of its left side."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,13 @@ def _comparing(symbol: str) -> Callable[[Placeholder, object], Placeholder]:
             )
         label = f"{source.label} {symbol} {other!r}"
         return Placeholder(
-            replace(source, label=label, annotation=bool, comparison=(symbol, other))
+            replace(
+                source,
+                label=label,
+                annotation=bool,
+                comparison=(symbol, other),
+                compared_as=source.annotation,
+            )
         )
 
     return compare

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, RootModel
 from typing_extensions import is_typeddict
 
+from treadle.jobs.tags import fields_of
 from treadle.model.errors import UsageError
 from treadle.model.text import suggestion
 
@@ -55,15 +56,6 @@ def is_model(kind: type) -> bool:
     return issubclass(kind, BaseModel) or dataclasses.is_dataclass(kind)
 
 
-def fields(kind: type) -> Mapping[str, Any]:
-    """Of a model, a dataclass, a named tuple or a typed dict."""
-    if issubclass(kind, BaseModel):
-        return {name: field.rebuild_annotation() for name, field in kind.model_fields.items()}
-    with suppress(NameError):
-        return typing.get_type_hints(kind)
-    return dict.fromkeys(getattr(kind, "__annotations__", ()), Any)
-
-
 def attribute(annotation: Any, name: str) -> Any:
     """The type of an attribute of such a value."""
     found: list[Any] = []
@@ -71,16 +63,34 @@ def attribute(annotation: Any, name: str) -> Any:
     for kind in (class_of(member) for member in members(annotation) if member is not NoneType):
         if kind is None or getattr(kind, "model_config", {}).get("extra") == "allow":
             return Any
-        declared = {} if is_typeddict(kind) else fields(kind)
+        declared = {} if is_typeddict(kind) else fields_of(kind)
         known += declared
         if name in declared:
             found.append(declared[name])
-        elif hasattr(kind, name):
+        elif isinstance(member := getattr(kind, name, None), property):
+            found.append(_returned_by(member))
+        elif hasattr(kind, name) or (issubclass(kind, Enum) and name in ("name", "value")):
             found.append(Any)
     if not found:
         hint = suggestion(name, known) if known else "For a dict's key, write [key]."
         raise UsageError(f"{spelled(annotation)} has no field {name!r}. {hint}")
     return union(found)
+
+
+def _returned_by(getter: property) -> Any:
+    with suppress(NameError, TypeError):
+        return typing.get_type_hints(getter.fget).get("return", Any)
+    return Any
+
+
+def along(annotation: Any, path: Iterable[Sequence[Any]]) -> Any:
+    """The type at the end of a path of fields, keys and slices."""
+    for sort, key in path:
+        if sort == "field":
+            annotation = attribute(annotation, key)
+        else:
+            annotation = item(annotation, slice(*key) if sort == "slice" else key)
+    return annotation
 
 
 def item(annotation: Any, key: object) -> Any:
@@ -103,7 +113,7 @@ def _item(member: Any, key: object) -> Any:
     if kind is None:
         return Any
     if is_typeddict(kind):
-        return fields(kind).get(str(key), _ABSENT)
+        return fields_of(kind).get(str(key), _ABSENT)
     if issubclass(kind, Mapping):
         return arguments[1] if len(arguments) == 2 else Any
     if isinstance(key, slice):

@@ -12,23 +12,20 @@ Both directions walk the annotation of the place that the value is for, which te
 constant is encoded and which class to build.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from pydantic_core import to_jsonable_python
-
 from treadle.jobs.codec import MAX_WRITE, codec_for
+from treadle.jobs.tags import fields_of
 from treadle.jobs.values import MAX_DEPTH, Unfit, parts
 from treadle.model.errors import UsageError
 from treadle.workflows import shapes
+from treadle.workflows.inputs import GAP, Results
 from treadle.workflows.placeholders import COMPARISONS, Built, Placeholder, Source, meaning_of
 
 Wire: TypeAlias = list[Any]
-
-GAP: Any = object()
-"""What a skipped step, or a failed optional one, gives. It becomes `None` where allowed."""
 
 
 class Encoder:
@@ -78,7 +75,7 @@ class Encoder:
             name = meaning.model.__name__
             if _model_named(name, annotation) is not meaning.model:
                 raise Unfit(f"it is a {name}, where {shapes.spelled(annotation)} is wanted")
-            types = shapes.fields(meaning.model)
+            types = fields_of(meaning.model)
             return [
                 "build",
                 name,
@@ -89,7 +86,7 @@ class Encoder:
         wire: Wire = ["step", meaning.position, meaning.path]
         if meaning.comparison:
             symbol, constant = meaning.comparison
-            return ["compare", symbol, wire, _constant(constant)]
+            return ["compare", symbol, wire, _constant(constant, meaning)]
         return wire
 
 
@@ -117,25 +114,29 @@ def _model_named(name: str, annotation: Any) -> type | None:
     return next((kind for kind in classes if kind and kind.__name__ == name), None)
 
 
-def _constant(value: object) -> list[Any]:
-    """The other side of a comparison. What is not plain JSON is later read as the type of the
-    value that it is compared with."""
+def _constant(value: object, source: Source) -> list[Any]:
+    """The other side of a comparison. Unless it is a number or text, it is stored as a value of the
+    type that it is compared with."""
     if isinstance(value, Decimal):
         return ["decimal", str(value)]
     if type(value) in (str, int, float, bool, type(None)):
         return ["plain", value]
-    try:
-        return ["typed", to_jsonable_python(value)]
-    except ValueError:
-        raise Unfit(f"{value!r} cannot be stored for a comparison; decide in a step") from None
+    with suppress(Unfit):
+        document, valid = codec_for(source.compared_as).dump(value)
+        if valid == value:
+            return ["typed", document]
+    raise Unfit(
+        f"a {type(value).__name__} cannot be compared with {shapes.spelled(source.compared_as)}; "
+        "give a value of that type, or decide in a step"
+    )
 
 
-def resolve(wire: Wire, annotation: Any, result: Callable[[int], Any]) -> Any:
-    """The value of a wire, or `GAP`. `result` gives a step's result, or `GAP`. Raises `Unfit`."""
+def resolve(wire: Wire, annotation: Any, results: Results) -> Any:
+    """The value of a wire, or `GAP`. Raises `Unfit`."""
 
     def part(key: object, inner: Wire, its_annotation: Any) -> Any:
         try:
-            value = resolve(inner, its_annotation, result)
+            value = resolve(inner, its_annotation, results)
         except Unfit as unfit:
             raise unfit.within(key) from None
         return None if value is GAP else value
@@ -144,10 +145,9 @@ def resolve(wire: Wire, annotation: Any, result: Callable[[int], Any]) -> Any:
         case ["value", document]:
             return codec_for(annotation).load(document)
         case ["step", position, path]:
-            return _follow(result(position), path)
+            return _follow(results.value(position), path)
         case ["compare", symbol, inner, constant]:
-            value = resolve(inner, Any, result)
-            return GAP if value is GAP else _compare(value, symbol, *constant)
+            return _compare(symbol, inner, constant[0], constant[1], results)
         case ["list" | "tuple" as sort, wires]:
             items = [part(at, inner, shapes.item(annotation, at)) for at, inner in enumerate(wires)]
             return items if sort == "list" else tuple(items)
@@ -156,7 +156,7 @@ def resolve(wire: Wire, annotation: Any, result: Callable[[int], Any]) -> Any:
             loaded = {keys.load(key): inner for key, inner in pairs}
             return {k: part(k, inner, shapes.item(annotation, k)) for k, inner in loaded.items()}
         case ["build", name, wires] if model := _model_named(name, annotation):
-            types = shapes.fields(model)
+            types = fields_of(model)
             values = {k: part(k, inner, types.get(k, Any)) for k, inner in wires.items()}
             return codec_for(model).dump(values, MAX_WRITE)[1]
     raise Unfit(f"a {wire[1]} was laid out, but {shapes.spelled(annotation)} is wanted now")
@@ -178,12 +178,14 @@ def _follow(value: Any, path: Sequence[Sequence[Any]]) -> Any:
     return value
 
 
-def _compare(value: Any, symbol: str, sort: str, constant: Any) -> bool:
+def _compare(symbol: str, wire: Wire, sort: str, constant: Any, results: Results) -> Any:
+    if (value := resolve(wire, Any, results)) is GAP:
+        return GAP
     if sort == "decimal":
         constant = Decimal(constant)
-    elif sort == "typed" and value is not None:
-        with suppress(Unfit, UsageError):  # Of another type, so it is simply unequal.
-            constant = codec_for(type(value)).parse(constant)
+    elif sort == "typed":
+        _, position, path = wire
+        constant = codec_for(shapes.along(results.annotation(position), path)).load(constant)
     try:
         return bool(COMPARISONS[symbol](value, constant))
     except TypeError as error:

@@ -1,0 +1,127 @@
+"""From a step's wiring to its arguments and gates, or for an `each`, to its items."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from treadle.jobs.codec import MAX_WRITE
+from treadle.jobs.keys import key
+from treadle.jobs.options import Stored, dump_stored, load_stored
+from treadle.jobs.signature import Arguments
+from treadle.jobs.spec import Spec
+from treadle.jobs.values import Unfit
+from treadle.model.errors import InvalidArguments, UsageError
+from treadle.model.ids import child_id, new_id
+from treadle.model.records import Claim, Expansion, Gate, NewJob, NewStep, Outcome, Verdict
+from treadle.model.states import Phase
+from treadle.stores.support import as_json
+from treadle.workflows.inputs import GAP, Inputs, Results
+from treadle.workflows.layout import listed
+from treadle.workflows.planning import within_limit
+from treadle.workflows.wiring import resolve
+
+_SKIP = as_json({"inputs": [], "skip": True})
+
+
+def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs) -> Outcome:
+    wiring, steps = inputs.of(claim)
+    if "refusal" in wiring:
+        raise InvalidArguments(wiring["refusal"])
+    results = Results(steps, specs)
+    wanted = (
+        "skip" not in wiring
+        and all(inputs.wholly_succeeded(steps[position]) for position in wiring["needs"])
+        and _holds(wiring["conditions"], results, spec)
+    )
+    given = _arguments(wiring["arguments"], results, spec) if wanted else None
+    if "each" in wiring:
+        return _spread(claim, spec, wiring, results, given)
+    if given is None:
+        return Outcome(claim.id, claim.token, Verdict.SKIPPED)
+    # The limit on one value was met where each came from; the result of an `each` may be larger.
+    payload, arguments = spec.signature.dump(given, MAX_WRITE)
+    gates = _gates(spec, arguments, load_stored(claim.options))
+    return Outcome(
+        claim.id, claim.token, Verdict.PREPARED, delay=wiring["delay"], payload=payload, gates=gates
+    )
+
+
+def _holds(conditions: Mapping[str, Any], results: Results, spec: Spec) -> bool:
+    for word, wire in conditions.items():
+        try:
+            value = resolve(wire, bool, results)
+        except Unfit as unfit:
+            raise UsageError(f"{spec.name}: {unfit.within(word)}") from None
+        if value is GAP or bool(value) != (word == "when"):
+            return False
+    return True
+
+
+def _arguments(wires: Mapping[str, Any], results: Results, spec: Spec) -> Arguments | None:
+    """`None` if one is a gap that its parameter does not allow."""
+    signature, arguments = spec.signature, {}
+    signature.check_names(wires)
+    for name, wire in wires.items():
+        try:
+            value = resolve(wire, signature.codecs[name].annotation, results)
+        except Unfit as unfit:
+            raise signature.refusal(unfit.within(name)) from None
+        if value is GAP and not signature.codecs[name].allows_none:
+            return None
+        arguments[name] = None if value is GAP else value
+    return arguments
+
+
+def _spread(
+    claim: Claim, spec: Spec, wiring: Mapping[str, Any], results: Results, given: Arguments | None
+) -> Outcome:
+    """One job an item; skipped ones, without `given`. What they share is in the node's plan."""
+    each, signature, brood = wiring["each"], spec.signature, new_id()
+    first = next(iter(signature.parameters))
+    annotation: Any = signature.codecs[first].annotation
+    try:
+        items = resolve(each["items"], list[annotation], results)
+        if items is GAP:
+            return Outcome(claim.id, claim.token, Verdict.SKIPPED)
+        items = listed(items)
+    except Unfit as unfit:
+        raise signature.refusal(unfit.within(first)) from None
+
+    shared_payload, shared = signature.dump(given or {}, MAX_WRITE)
+    stored = load_stored(claim.options)
+    options = dump_stored({**stored, "shares": True} if shared else stored)
+    window = [Gate(key("each", claim.id), each["concurrency"])] if each["concurrency"] else []
+
+    def planned(position: int, item: object) -> tuple[Phase, str, Sequence[Gate]]:
+        if given is None:
+            return Phase.PREPARE, _SKIP, ()
+        try:
+            payload, own = signature.dump({first: item})
+            gates = _gates(spec, own | shared, stored) if spec.is_gated else ()
+        except InvalidArguments as refusal:
+            if each["optional"]:  # Then it must not keep the others from running.
+                return Phase.PREPARE, as_json({"inputs": [], "refusal": str(refusal)}), ()
+            raise InvalidArguments(f"item {position}: {refusal}") from None
+        return Phase.RUN, payload, [*gates, *window] if gates else window
+
+    steps = []
+    for position, item in enumerate(items):
+        phase, payload, gates = planned(position, item)
+        job = NewJob(
+            child_id(brood, position), spec.name, claim.queue, claim.priority, payload, options,
+            spec.kind, wiring["delay"] * (phase is Phase.RUN), None, each["expires_in"], gates,
+        )  # fmt: skip
+        steps.append(NewStep(job, f"{each['name']}[{position}]", phase, (), each["optional"]))
+    plan = as_json({"brood": brood, "size": len(steps), "shared": shared_payload})
+    expansion = within_limit(Expansion(brood, plan, steps))
+    return Outcome(claim.id, claim.token, Verdict.EXPANDED, expansion=expansion)
+
+
+def _gates(spec: Spec, arguments: Arguments, stored: Stored) -> Sequence[Gate]:
+    gates = spec.gates(arguments)
+    for gate in gates:
+        if gate.key in stored.get("held", ()):
+            raise UsageError(
+                f"{spec.name} needs a slot of {gate.key}, which its own run holds, so it could "
+                "deadlock; give the run and the step limits of different names or keys"
+            )
+    return gates
