@@ -1,5 +1,7 @@
 import enum
-from datetime import date
+import os
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 
 from pydantic import BaseModel, SecretStr
 
@@ -29,7 +31,13 @@ def describe(
     url: str = "",
 ) -> list[str]:
     print("noise")
+    os.write(1, b"more noise")
     return list(map(str, [sku, unit_count, size.name, day, gift, tags, address, url]))
+
+
+@app.job
+def book(amount: Decimal, at: datetime, within: timedelta, address: Address | None = None) -> str:
+    return f"{amount} {at} {within}"
 
 
 @app.job

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import pty
 import re
@@ -62,6 +63,10 @@ def test_a_failed_run_exits_one_and_says_how_to_go_on(treadle):
         ([f"{SHOP}:price", "--n", "five"], "argument n: .*'five'"),
         ([f"{SHOP}:basket", "--items", '[1, "x"]'], r"argument items\[1\]"),
         ([f"{SHOP}:describe", "--sku", "a", "--syze", "s"], "Did you mean 'size'"),
+        (
+            [f"{SHOP}:describe", "--sku", "a", "--address", '{"city": "x", "zip": 1}'],
+            "no such field",
+        ),
         ([f"{SHOP}:price", "--args", "{n: 1}"], "not JSON"),
     ],
 )
@@ -120,3 +125,22 @@ def test_an_interrupted_run_leaves_its_job_for_any_worker(chores, processes, tmp
     process.terminate()
     assert process.wait(30) == 130
     assert [job.state for job in chores.app.jobs.list()] == ["queued"]
+
+
+def test_numbers_and_times_keep_their_meaning(treadle):
+    amount = '{"amount": 12345678901234567.89}'
+    ran = treadle("run", f"{SHOP}:book", "--args", amount, "--at", "20270102", "--within", "90m")
+    assert ran.out == "12345678901234567.89 2027-01-02 00:00:00 1:30:00\n"
+
+
+def test_what_a_job_writes_stays_out_of_the_result(processes, url):
+    command = ["run", f"{SHOP}:describe", "--sku", "a", "--json", "--url", url]
+    process = processes.treadle(*command, stdout=subprocess.PIPE)
+    assert json.load(process.stdout)[0] == "a"
+    assert "more noise" in process.log.read_text()
+
+
+def test_a_job_known_by_another_name_is_pointed_out(treadle, app):
+    handle = app.job(lambda: None, name="project.tests.cli.shop.price").enqueue()
+    assert "add the __init__.py" in treadle("worker", SHOP, "--burst").err
+    assert handle.status().state == "queued"

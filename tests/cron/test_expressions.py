@@ -46,6 +46,7 @@ def test_spellings_agree(typed, zone, clean):
     ("expression", "zone", "message"),
     [
         ("*/0 * * * *", "UTC", r"minute field '\*/0'"),
+        ("*/90 * * * *", "UTC", r"minute field '\*/90'"),
         ("0 0 30 2 *", "UTC", "day-of-month field '30'"),
         ("0 0 * 13 *", "UTC", "month field '13'"),
         ("61 0 0 * * *", "UTC", "second field '61'"),

@@ -116,6 +116,10 @@ def test_a_schedule_deleted_from_the_code_stops(world):
     assert world.ticks() == []
     with pytest.raises(UsageError, match="declared in code"):
         declaring.schedules.remove("report")
+    without_code = App("memory://")
+    without_code.backend.store = world.store
+    with pytest.raises(UsageError, match="first deploy code without it"):
+        without_code.schedules.remove("report")
     world.code().schedules.remove("report")
     assert world.code().schedules.list() == []
 

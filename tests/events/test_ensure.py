@@ -51,6 +51,7 @@ def test_it_retries_until_the_result_is_accepted(ensure, caplog):
     outcome = ensure(
         script(OSError("down"), Snooze(0), 0, 5), accept=lambda n: n > 0, on_retry=retries.append
     )
+    assert len(events) == 3
     unsubscribe()
     assert (outcome.ok, outcome.unwrap(), outcome.attempts) == (True, 5, 3)
     assert [event.data["error"].type for event in retries] == ["OSError", "Rejected"]

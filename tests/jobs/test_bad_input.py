@@ -1,10 +1,14 @@
+import asyncio
 import subprocess
 import sys
 from datetime import datetime
 
 import pytest
+from pydantic import Field
 
 from treadle import App, Concurrency, Debounce, JobNotFound, Retry, Snooze, Throttle, UsageError
+
+FIELD = Field(5, gt=0)
 
 
 def send(tenant: str, count: int = 1) -> None: ...
@@ -54,6 +58,8 @@ def test_a_bad_option_is_refused_where_it_is_defined(memory_app, options, messag
         (lambda job: job.step("a"), "inside an @app.workflow"),
         (lambda _: Retry(attempts=0), "attempts=0"),
         (lambda _: Retry(on="ValueError"), "not an error class"),
+        (lambda _: Retry(on=asyncio.sleep), "cannot await sleep"),
+        (lambda _: App("memory://").job(lambda n=FIELD: n), r"Annotated\[type, Field"),
         (lambda _: Retry(jitter=2), "0 to 1"),
         (lambda _: Snooze(float("nan")), "not a duration"),
         (lambda _: Throttle(1, per=0), "per=0"),

@@ -86,6 +86,7 @@ def test_waits_double_within_their_jitter_up_to_the_cap():
         2, 4, 8, 10, 10,
     ]  # fmt: skip
     assert Retry(delay=2, jitter=0, backoff="Fixed").wait(5, None) == 2
+    assert Retry(delay=timedelta(days=3), jitter=0).wait(2, None) == 3 * 86_400
     waits = [Retry(delay=10).wait(1, None) for _ in range(200)]
     assert 8 <= min(waits) < 10 < max(waits) <= 12
 
@@ -124,7 +125,11 @@ def test_an_outcome_after_the_timeout_is_discarded(memory_app):
         eventually(lambda: current().cancelled)
         return 1
 
-    for job in (stubborn, polite):
+    @memory_app.job(timeout=0.02)
+    async def blocking() -> int:
+        return polite()
+
+    for job in (stubborn, polite, blocking):
         with pytest.raises(JobTimeout):
             job.run()
 

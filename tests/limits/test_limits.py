@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, SecretStr
 
 from tests.support.waiting import eventually
-from treadle import Concurrency, Debounce, Retry, Throttle, UsageError, current
+from treadle import Concurrency, Debounce, JobFailed, Retry, Throttle, UsageError, current
 from treadle.testing import Harness
 
 
@@ -174,3 +174,19 @@ def test_a_secret_never_shows_in_a_key(memory_app):
     keys = [record.gates[0].key for record in memory_app.store.get(ids)]
     assert keys[0] == keys[2] != keys[1]
     assert "hunter" not in "".join(keys)
+
+
+def test_a_job_that_would_wait_for_itself_is_told_so(memory_app):
+    @memory_app.job
+    def nested() -> None:
+        with current().limit("a", 1), current().limit("a", 1):
+            pass
+
+    @memory_app.job
+    def idle() -> None:
+        memory_app.queue().wait_idle()
+
+    with memory_app.worker():
+        for job in (nested, idle):
+            with pytest.raises(JobFailed, match="wait for itself"):
+                job.enqueue().result(30)

@@ -18,7 +18,7 @@ from treadle.jobs.why import explain
 from treadle.model.ids import child_id
 from treadle.model.records import Record
 from treadle.model.states import FINISHED, shown_state
-from treadle.model.time import SECOND, spoken
+from treadle.model.time import SECOND, moment, spoken
 from treadle.stores import Store
 from treadle.worker.signals import Flag
 
@@ -94,6 +94,8 @@ def _line(job: Record) -> _Line:
     elif job.progress:
         progress = Progress(**from_json(job.progress))
         line = _Line(line.name, state, progress.completed, progress.total, progress.message or "")
+    if state is State.SCHEDULED:
+        line = line._replace(detail=f"until {moment(job.run_at).astimezone():%H:%M:%S}")
     if job.finished_at and job.started_at:
         line = line._replace(detail=spoken((job.finished_at - job.started_at) / SECOND))
     return line

@@ -1,16 +1,19 @@
 """A job's arguments from the command line, read by its annotations."""
 
 import enum
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic_core import from_json
-
 from treadle import UsageError
+from treadle.cli.options import duration
 from treadle.jobs.codec import Codec
 from treadle.jobs.signature import Arguments, Signature
+from treadle.jobs.tags import classes_in
 from treadle.jobs.values import Unfit
 
 
@@ -33,13 +36,19 @@ def read_arguments(signature: Signature, words: Sequence[str], as_json: str | No
 
 
 def _json_object(text: str | None) -> dict[str, Any]:
+    """The text may hold a secret, so no message repeats it."""
     try:
-        value = from_json(text or "{}")
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"--args {text!r} is not JSON ({error}); give an object") from None
+        value = json.loads(text or "{}", parse_float=_number)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--args is not JSON ({error}); give an object") from None
     if not isinstance(value, dict):
-        raise UsageError(f'--args {text!r} is not an object; write it as {{"name": value}}')
+        raise UsageError('--args is not an object; write it as {"name": value}')
     return value
+
+
+def _number(text: str) -> float | str:
+    """One with more digits than a float holds stays text, which a `Decimal` reads exactly."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
 
 
 def _flags(signature: Signature, words: Sequence[str]) -> dict[str, list[str]]:
@@ -80,15 +89,26 @@ def _read(codec: Codec, texts: Sequence[str]) -> Any:
 def _readings(annotation: Any, texts: Sequence[str]) -> Iterator[object]:
     loaded = [_loaded(text) for text in texts]
     if len(texts) == 1:
+        yield from _as_time(annotation, texts[0])
         yield from [] if annotation is Any else [texts[0], texts[0].strip()]
         yield loaded[0]
         yield from _choices(annotation).get(texts[0].strip().lower(), [])
     yield from [loaded] if annotation is Any else [list(texts), loaded]
 
 
+def _as_time(annotation: Any, text: str) -> Iterator[object]:
+    """Spellings that pydantic lacks or misreads: `20270131`, and `30m`."""
+    classes = classes_in(annotation).values()
+    with suppress(ValueError, UsageError):
+        if str not in classes and (date in classes or datetime in classes):
+            yield datetime.fromisoformat(text.strip())
+        elif str not in classes and timedelta in classes:
+            yield duration(text, "")
+
+
 def _loaded(text: str) -> object:
-    with suppress(ValueError, TypeError):
-        return from_json(text)
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, parse_float=_number)
     return text
 
 

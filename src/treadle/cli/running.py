@@ -1,8 +1,10 @@
 """The commands that take a job and its arguments: `run`, `enqueue` and `graph`."""
 
 import json
+import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -18,7 +20,7 @@ from treadle.cli.output import cell, complain, configure_logging, note, report, 
 from treadle.cli.parameters import read_arguments
 from treadle.cli.targets import load_job
 from treadle.jobs.calls import Call, Submission
-from treadle.jobs.codec import masked
+from treadle.jobs.tags import masked
 from treadle.model.states import Kind
 from treadle.model.text import choice
 from treadle.worker.signals import on_stop_signals
@@ -46,6 +48,8 @@ def enqueue(
 ) -> None:
     """Enqueue a job with --PARAMETER VALUE arguments, and print its id."""
     call = _call(context, target, args, url, namespace)
+    if call.backend.location == "memory://":
+        raise UsageError("a job in memory:// would end with this command; give a lasting --url")
     [handle] = Submission(call.backend, [call]).send()
     report(as_json, {"id": handle.id, "created": handle.created}, handle.id)
 
@@ -59,8 +63,7 @@ def run(
     namespace: Namespace = None,
 ) -> None:
     """Enqueue a job with --PARAMETER VALUE arguments, work on it alone, and print its result."""
-    # What the user's code prints must not mix with the result.
-    with redirect_stdout(sys.stderr):
+    with _output_kept_clean():
         call = _call(context, target, args, url, namespace)
         configure_logging("warning", "text")
         store = call.backend.store
@@ -83,6 +86,19 @@ def run(
     elif result is not None:
         speaks = isinstance(result, str) or _has_own_text(result)
         say(str(result) if speaks else json.dumps(plain, indent=2, ensure_ascii=False))
+
+
+@contextmanager
+def _output_kept_clean() -> Iterator[None]:
+    """What the user's code and its subprocesses print goes to standard error meanwhile."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def _has_own_text(result: object) -> bool:

@@ -55,6 +55,10 @@ class Cron:
             fires = next(self._wall_times(datetime(2000, 1, 1)), None)
         except CronSimError as error:
             raise self._bad_field(str(error).removeprefix("Bad ")) from None
+        for name, field, size in zip(_FIELDS, self.fields, (60, 60, 24, 31, 12, 7), strict=True):
+            # `*/90` looks like every 90 minutes, but would fire every hour.
+            if any(int(step) > size for step in re.findall("/([0-9]+)", field)):
+                raise self._bad_field(name)
         if not fires:
             raise self._bad_field("day-of-month")
 
@@ -62,7 +66,7 @@ class Cron:
         value = self.fields[list(_FIELDS).index(name)]
         return UsageError(
             f"cron {self.expression!r}: the {name} field {value!r} is not valid; give "
-            f"{_FIELDS[name]}, with ranges from low to high and steps of 1 or more"
+            f"{_FIELDS[name]}, with ranges from low to high and steps that fit in it"
         )
 
     def in_words(self) -> str:

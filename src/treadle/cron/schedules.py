@@ -123,8 +123,10 @@ class Schedules:
     def _refuse_if_declared(self, entry: Entry, verb: str) -> None:
         name = entry.definition.name
         workers = {worker.id for worker in live_workers(self._backend.store)}
-        if name in self._declared or entry.declared_by in workers:
+        # With neither the code nor a worker to ask, the last declaration is believed.
+        unknown = entry.declared_by is not None and not (workers or self._backend.specs)
+        if name in self._declared or entry.declared_by in workers or unknown:
             raise UsageError(
-                f"the schedule {name!r} is declared in code, so it cannot be {verb} here; "
-                "edit the code, or pause it"
+                f"the schedule {name!r} is declared in code, so it cannot be {verb} here; pause "
+                "it, or first deploy code without it"
             )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
 
 from treadle.ensuring.runtimes import Blocking, Misuse, OnLoop, finish
-from treadle.events.bus import publish
+from treadle.events.bus import let_quick_subscribers_catch_up, publish
 from treadle.events.callbacks import Callback, Listener
 from treadle.events.event import Event
 from treadle.model.errors import Abort, ErrorInfo, TreadleError
@@ -140,6 +140,7 @@ class Policy:
         return next_wait(retries, failures, error, info)
 
     def checked(self, outcome: Outcome[T]) -> Outcome[T]:
+        let_quick_subscribers_catch_up()
         if self.raises:
             outcome.unwrap()
         return outcome

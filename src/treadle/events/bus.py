@@ -2,8 +2,10 @@
 
 import asyncio
 import atexit
+import inspect
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import wait
@@ -17,6 +19,7 @@ from treadle.model.records import Fact
 BACKLOG = 100_000
 """A subscriber that falls this far behind loses its oldest events."""
 _PATIENCE = 2.0
+_QUICK, _MOMENT = 0.01, 0.1
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -32,7 +35,7 @@ class Subscriber:
     def __init__(self, callback: Callback) -> None:
         self._listener = Listener(callback, "a subscriber")
         self._loop = running_loop()
-        self.needs_loop = False
+        self.needs_loop = inspect.iscoroutinefunction(callback)
 
     def deliver(self, event: Event) -> None:
         if not (rest := self._listener.notify(event)):
@@ -64,7 +67,7 @@ class _Mailbox:
         self._events: deque[Event] = deque(maxlen=BACKLOG)
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._overflowed = False
+        self._overflowed = self.slow = False
 
     def post(self, events: Sequence[Event]) -> None:
         if not (wanted := [event for event in events if event.type in self.types]):
@@ -88,14 +91,18 @@ class _Mailbox:
                     self._changed.notify_all()
                     return
                 event = self._events.popleft()
+            began = time.monotonic()
             self._subscriber.deliver(event)
+            self.slow = time.monotonic() - began > _QUICK
 
-    def flush(self, *, then_drop: bool = False) -> None:
+    def flush(self, patience: float = _PATIENCE, *, then_drop: bool = False) -> bool:
+        """Returns whether it has caught up."""
         with self._changed:
             if self._thread and self._subscriber.can_be_waited_for(self._thread):
-                self._changed.wait_for(lambda: not self._thread, _PATIENCE)
+                self._changed.wait_for(lambda: not self._thread, patience)
             if then_drop:
                 self._events.clear()
+            return not self._thread
 
 
 _mailboxes: list[_Mailbox] = []
@@ -146,6 +153,13 @@ def flush() -> None:
     """Give the subscribers a moment to catch up."""
     for mailbox in tuple(_mailboxes):
         mailbox.flush()
+
+
+def let_quick_subscribers_catch_up() -> None:
+    """One that is not quick is waited for once, for a moment, and then no more until it is."""
+    for mailbox in tuple(_mailboxes):
+        if not mailbox.slow:
+            mailbox.slow = not mailbox.flush(_MOMENT)
 
 
 def _reset_after_fork() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from treadle.events.bus import announce
 from treadle.jobs.backend import Backend
+from treadle.jobs.context import current
 from treadle.jobs.handle import Handle, not_found
 from treadle.jobs.status import Status, status_of
 from treadle.jobs.waiting import Wait
@@ -112,8 +113,9 @@ class Queue:
         """At most `n` of its jobs run at once across all workers. `None` lifts the limit."""
         self._backend.store.limit_queue(self.name, None if n is None else checked_count(n, "n"))
 
-    def stats(self) -> dict[State, int]:
-        stats = dict.fromkeys(State, 0)
+    def stats(self) -> dict[str, int]:
+        """How many jobs are in each `State`."""
+        stats: dict[str, int] = dict.fromkeys(State, 0)
         for count in self._backend.store.counts():
             if count.queue == self.name:
                 stats[shown_state(count.state)] += count.jobs
@@ -139,7 +141,11 @@ def idle_wait(
     def busy() -> list[Count]:
         announce(store.tick())
         active = (State.QUEUED, State.RUNNING, RETRYING)
-        return [count for count in store.counts() if count.state in active and matters(count)]
+        found = [count for count in store.counts() if count.state in active and matters(count)]
+        job = current()
+        if any((count.name, count.queue) == (job.name, job.queue) for count in found):
+            raise UsageError(f"{job.name} would wait for itself in wait_idle(); use a workflow")
+        return found
 
     def explain() -> str:
         counts = [f"{count.jobs:,} {count.state} of {count.name}" for count in busy()]

@@ -5,17 +5,21 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Self, TypeAlias
 
 from treadle.jobs.keys import key as gate_key
 from treadle.jobs.waiting import refuse_on_worker_loop
-from treadle.model.errors import JobCancelled, StoreUnavailable
+from treadle.model.errors import JobCancelled, StoreUnavailable, UsageError
 from treadle.model.ids import new_id
 from treadle.model.records import Claim, Gate
 from treadle.model.text import checked_count
 from treadle.stores import Store
 
 Emit: TypeAlias = Callable[[str, Mapping[str, object]], None]
+
+_inside: ContextVar[tuple[str, ...]] = ContextVar("treadle_limits", default=())
+"""The keys of the blocks that enclose the running code."""
 
 
 class Limit:
@@ -42,10 +46,10 @@ class Limit:
         holder, pauses = new_id(), self._pauses()
         while not self._acquire(holder):
             time.sleep(next(pauses))
-        self._holders.append(holder)
+        self._entered(holder)
 
     def __exit__(self, *_: object) -> None:
-        self._release(self._holders.pop())
+        self._release(self._left())
 
     async def __aenter__(self) -> None:
         holder, pauses = new_id(), self._pauses()
@@ -59,12 +63,25 @@ class Limit:
                     await asyncio.to_thread(self._release, holder)
                 raise
             await asyncio.sleep(next(pauses))
-        self._holders.append(holder)
+        self._entered(holder)
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.to_thread(self.__exit__)
+        await asyncio.to_thread(self._release, self._left())
+
+    def _entered(self, holder: str) -> None:
+        self._holders.append(holder)
+        _inside.set((*_inside.get(), self._gate.key))
+
+    def _left(self) -> str:
+        _inside.set(_inside.get()[:-1])
+        return self._holders.pop()
 
     def _pauses(self) -> Iterator[float]:
+        if _inside.get().count(self._gate.key) >= self._gate.size:
+            raise UsageError(
+                f"this code is already inside every slot of {self._gate.key}, and would wait for "
+                "itself; enter the limit once"
+            )
         self._emit("limit.reached", {"key": self._gate.key})
         pause = 0.002
         while not self._cancelled():

@@ -101,6 +101,8 @@ def _by_paths(by: object, signature: Signature, job: str) -> Picker:
 
 def _by_function(by: Callable[..., object], signature: Signature, job: str) -> Picker:
     """It takes any of the job's arguments by their names, or else all of them in order."""
+    if inspect.iscoroutinefunction(by):
+        raise UsageError(f"{job}: the `by` function cannot be awaited; make it a plain `def`")
     own = inspect.signature(by)
     kinds = {parameter.kind for parameter in own.parameters.values()}
     names = [name for name in own.parameters if name in signature.parameters]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from treadle.jobs.fleet import live_workers
 from treadle.model.failures import error_of
 from treadle.model.ids import brood_of, child_id
+from treadle.model.modules import NAMESAKE_ADVICE, namesake
 from treadle.model.records import Record
 from treadle.model.states import ATTEMPT_PHASES, FINISHED, RETRYING, Kind, Phase, State
 from treadle.model.text import clipped, printable
@@ -164,6 +165,8 @@ def _unserved(store: Store, job: Record) -> Why | None:
     name = _subject(job)
     if not (able := [worker for worker in serving if name in worker.jobs]):
         text = f"is queued, but no live worker knows the job {name!r}; start one with its code."
+        if twin := namesake(name, (known for worker in serving for known in worker.jobs)):
+            text += f" One knows {twin!r}: {NAMESAKE_ADVICE}."
         return Why(text, "treadle worker TARGET", stuck=True)
     if all(worker.paused for worker in able):
         text = "is queued, but every worker that could run it is paused or shutting down."

@@ -1,5 +1,6 @@
 """When to try again, and after how long."""
 
+import inspect
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from treadle.model.text import checked_count, choice
 from treadle.model.time import SECOND, Duration, micros, seconds
 
 ErrorClasses: TypeAlias = type[BaseException] | Sequence[type[BaseException]]
+
+
+_A_DAY = timedelta(days=1)
 
 
 class Snooze(TreadleError):
@@ -37,15 +41,20 @@ class Retry:
     delay: Duration | Callable[[int, Any], Duration] = 1
     """The first wait, or a function of the attempt and the error that gives each exact wait."""
     backoff: Literal["exponential", "fixed"] = "exponential"
-    max_delay: Duration = timedelta(days=1)
+    max_delay: Duration = _A_DAY
+    """By default a day, or `delay` if that is longer."""
     jitter: float = 0.2
     on: ErrorClasses | Callable[[Any], bool] | _Named = Exception
 
     def __post_init__(self) -> None:
         if self.attempts is not None:
             checked_count(self.attempts, "attempts")
-        if not callable(self.delay):
-            seconds(self.delay, "delay")
+        for function in (self.delay, self.on):
+            if inspect.iscoroutinefunction(function):
+                raise UsageError(f"Retry cannot await {function.__name__}; make it a plain `def`")
+        first = 0 if callable(self.delay) else seconds(self.delay, "delay")
+        if self.max_delay is _A_DAY and first > _A_DAY.total_seconds():
+            object.__setattr__(self, "max_delay", first)
         seconds(self.max_delay, "max_delay")
         backoff = choice(self.backoff, ("exponential", "fixed"), "backoff")
         object.__setattr__(self, "backoff", backoff)

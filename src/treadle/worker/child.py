@@ -49,7 +49,6 @@ class Child:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, *map(str, passed), *map(os.path.abspath, sys.path)],
                 stdin=subprocess.DEVNULL,
-                stdout=2 if sys.stdout is sys.stderr else None,  # As `treadle run` arranges.
                 pass_fds=passed,
                 start_new_session=True,
             )

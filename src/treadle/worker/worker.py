@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Self
 
@@ -18,7 +18,9 @@ from treadle.jobs.fleet import self_report
 from treadle.jobs.waiting import Wait, refuse_on_worker_loop
 from treadle.model.errors import StoreUnavailable, UsageError
 from treadle.model.ids import new_id
+from treadle.model.modules import NAMESAKE_ADVICE, namesake
 from treadle.model.records import Count, Document, Scope
+from treadle.model.states import State
 from treadle.model.text import checked_count, checked_name, storable
 from treadle.model.time import Duration, micros, seconds
 from treadle.stores import Store
@@ -181,6 +183,7 @@ class Worker:
             self._scheduler.declare()
             services.append((Pruner(store, backend.retention, children), 0))
             logger.info("worker %s started on %s", self.id, store.location)
+            _warn_of_namesakes(store, backend.jobs)
         for service, pause in services:
             service.start(pause)
             parts.callback(service.stop)
@@ -278,6 +281,14 @@ class Worker:
             logger.warning("worker %s leaves its jobs to be rescued: %s", self.id, error)
         if not self._only:
             logger.info("worker %s stopped", self.id)
+
+
+def _warn_of_namesakes(store: Store, known: Collection[str]) -> None:
+    for name in {count.name for count in store.counts() if count.state == State.QUEUED}:
+        if name not in known and (twin := namesake(name, known)):
+            logger.warning(
+                "%r is queued, but this worker knows %r: %s", name, twin, NAMESAKE_ADVICE
+            )
 
 
 def _queue_names(queues: Iterable[str] | str) -> frozenset[str]:
