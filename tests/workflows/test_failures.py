@@ -233,3 +233,18 @@ def test_a_worker_that_dies_in_layout_leaves_no_half_graph(chores, processes, tm
     with chores.app.worker():
         assert handle.result(60) == sum(range(20))
     assert marks(tmp_path / "joined") == [["20"]]
+
+
+def test_values_too_large_together_fail_the_run(memory_app, monkeypatch):
+    monkeypatch.setattr("treadle.worker.attempt.MAX_WRITE", 2**20)
+
+    @memory_app.job
+    def quotes(n: int) -> str:
+        return '"' * 100_000
+
+    @memory_app.workflow
+    def flow() -> None:
+        each(quotes, range(4))
+
+    with pytest.raises(StepFailed, match=r"together: .* over the limit of 1 MiB"):
+        flow.run()

@@ -148,6 +148,15 @@ class Outcome(NamedTuple):
     timeout: Micros | None = None
     """With `expanded` and `resumed`: the run's deadline, counted from the attempt's start."""
 
+    @property
+    def rough_size(self) -> int:
+        """In characters. As bytes of JSON it may be up to six times that."""
+        size = len(self.result or self.payload or "")
+        if self.expansion:
+            size += len(self.expansion.plan)
+            size += sum(len(step.job.payload) + 1000 for step in self.expansion.steps)
+        return size
+
 
 class Note(NamedTuple):
     """What a running job has to tell. `None` leaves a value as it is."""

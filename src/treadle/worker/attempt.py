@@ -6,13 +6,15 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from treadle.events.logs import logger
 from treadle.jobs.backend import Backend
+from treadle.jobs.codec import MAX_WRITE, check_size
 from treadle.jobs.context import Context, running
 from treadle.jobs.options import load_stored, stored_retries
 from treadle.jobs.signature import Arguments
+from treadle.jobs.values import Unfit
 from treadle.model.errors import Abort, ErrorInfo, JobTimeout, StoreUnavailable, UsageError
 from treadle.model.failures import describe, dump_error, stand_in
 from treadle.model.records import Claim, Document, Outcome, Verdict
@@ -84,7 +86,7 @@ class Attempt:
         if self.stopped:
             return self.outcome(Verdict.RELEASED)
         if self.claim.phase != Phase.RUN:
-            return self._plan()
+            return self._fitting(self._plan())
         try:
             arguments = self._arguments()
         except BaseException as error:
@@ -96,7 +98,7 @@ class Attempt:
                 value = self._call(arguments)
         except BaseException as error:
             return self._raised(error)
-        return value if self.spec.kind is Kind.WORKFLOW else self._returned(value)
+        return self._fitting(value) if self.spec.kind is Kind.WORKFLOW else self._returned(value)
 
     def _call(self, arguments: Arguments) -> Any:
         if self.spec.kind is Kind.WORKFLOW:
@@ -172,6 +174,16 @@ class Attempt:
         if claim.kind == Kind.EACH or not stored_retries(self.stored, spec.retries):
             return self.failed(gathered)
         return self.retry_or_fail(stand_in(gathered), gathered)
+
+    def _fitting(self, outcome: Outcome) -> Outcome:
+        """A run's outcome joins many values, and one that no store takes would be sent for ever."""
+        if outcome.rough_size > MAX_WRITE // 6:
+            try:
+                check_size(len(to_json(outcome)), MAX_WRITE)
+            except Unfit as unfit:
+                error = UsageError(f"{self.claim.name}, its steps' values together: {unfit}")
+                return self.failed(describe(error, ""))
+        return outcome
 
     def timeout_error(self) -> JobTimeout:
         return JobTimeout(f"the attempt ran past its timeout of {self.timeout:g} s")

@@ -217,9 +217,7 @@ def _within_limit(outcomes: list[Outcome]) -> list[Outcome]:
     """The first outcomes, up to a size that every store takes in one write."""
     size = 0
     for count, outcome in enumerate(outcomes):
-        size += len(outcome.result or outcome.payload or "")
-        if outcome.expansion:
-            size += sum(len(step.job.payload) + 1000 for step in outcome.expansion.steps)
+        size += outcome.rough_size
         if count and size > _MOST_BYTES:
             return outcomes[:count]
     return outcomes[:]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from treadle.jobs.codec import MAX_WRITE, check_size
+from treadle.jobs.codec import MAX_WRITE
 from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
 from treadle.jobs.values import Unfit
@@ -56,9 +56,7 @@ def _innermost(failed: Sequence[Ending]) -> ErrorInfo:
 
 def _joined(items: Sequence[Ending]) -> str:
     results = [item.result if item.state == State.SUCCEEDED else None for item in items]
-    document = f"[{','.join(result or 'null' for result in results)}]"
-    check_size(len(document), MAX_WRITE)
-    return document
+    return f"[{','.join(result or 'null' for result in results)}]"
 
 
 def _returned(spec: Spec, wire: list[Any], results: Results) -> str:

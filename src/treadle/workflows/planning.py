@@ -7,11 +7,9 @@ wiring as its payload, and is claimed once to be *prepared* when the steps befor
 from collections.abc import Mapping
 from typing import Any
 
-from treadle.jobs.codec import MAX_WRITE, check_size
 from treadle.jobs.options import Stored, load_stored
 from treadle.jobs.signature import Arguments
 from treadle.jobs.spec import Spec, each_name
-from treadle.jobs.values import Unfit
 from treadle.model.errors import UsageError
 from treadle.model.ids import child_id, new_id
 from treadle.model.records import Claim, Expansion, NewJob, NewStep, Outcome, Verdict
@@ -42,7 +40,7 @@ def expand(claim: Claim, spec: Spec, specs: Mapping[str, Spec], arguments: Argum
         for position, step in enumerate(layout.steps)
     ]
     plan = {"brood": brood, "steps": [step.name for step in layout.steps], "result": layout.result}
-    expansion = within_limit(Expansion(brood, as_json(plan), steps))
+    expansion = Expansion(brood, as_json(plan), steps)
     return Outcome(
         claim.id, claim.token, Verdict.EXPANDED, expansion=expansion, timeout=_timeout(spec, stored)
     )
@@ -90,12 +88,3 @@ def _new_step(step: Step, job_id: str, run_priority: int, inherited: Stored) -> 
         }
     job = job._replace(payload=as_json(wiring))
     return NewStep(job, step.name, Phase.PREPARE, upstreams, step.optional, step.ends_run)
-
-
-def within_limit(expansion: Expansion) -> Expansion:
-    try:
-        size = len(expansion.plan) + sum(len(step.job.payload) for step in expansion.steps)
-        check_size(size, MAX_WRITE)
-    except Unfit as unfit:
-        raise UsageError(f"the steps' arguments together: {unfit}") from None
-    return expansion

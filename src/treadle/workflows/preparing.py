@@ -16,7 +16,6 @@ from treadle.model.states import Phase
 from treadle.stores.support import as_json
 from treadle.workflows.inputs import GAP, Inputs, Results
 from treadle.workflows.layout import listed
-from treadle.workflows.planning import within_limit
 from treadle.workflows.wiring import resolve
 
 _SKIP = as_json({"inputs": [], "skip": True})
@@ -112,7 +111,7 @@ def _spread(
         )  # fmt: skip
         steps.append(NewStep(job, f"{each['name']}[{position}]", phase, (), each["optional"]))
     plan = as_json({"brood": brood, "size": len(steps), "shared": shared_payload})
-    expansion = within_limit(Expansion(brood, plan, steps))
+    expansion = Expansion(brood, plan, steps)
     return Outcome(claim.id, claim.token, Verdict.EXPANDED, expansion=expansion)
 
 
