@@ -51,11 +51,12 @@ def reach(arena, total, state=State.SUCCEEDED):
 
 def rate(arena, total):
     """How fast a new worker finishes the next `total` of the queued jobs."""
-    goal = count(State.SUCCEEDED) + total
-    worker = arena.worker()
-    seconds = reach(arena, goal) - worker.began
+    before, worker = count(State.SUCCEEDED), arena.worker()
+    reach(arena, before + total)
+    finished = count(State.SUCCEEDED) - before  # The last batch may go past the total.
+    seconds = time.monotonic() - worker.began
     worker.stop()
-    return total / seconds
+    return finished / seconds
 
 
 def fresh_rate(venue, total, call=jobs.echo.bind):
