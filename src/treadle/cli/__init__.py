@@ -1,5 +1,6 @@
 """The `treadle` command."""
 
+import gc
 import os
 import sys
 import threading
@@ -35,6 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(list(arguments))
     # Beside a CPU-bound job, every wait for the GIL costs the claim loop a whole interval.
     sys.setswitchinterval(0.001)
+    # A batch of jobs is thousands of objects that all die together; collecting among them is waste.
+    gc.set_threshold(20_000)
     status = _run(sys.argv[1:])
     # A job that was handed back may have left a thread that Python would wait for without end.
     deadline = threading.Timer(5, os._exit, [status])

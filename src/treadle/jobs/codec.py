@@ -149,7 +149,8 @@ class _TooLarge(Unfit):
 
 
 def _within(encoded: bytes, limit: int) -> Document:
-    check_size(len(encoded), limit)
+    if len(encoded) > limit:
+        check_size(len(encoded), limit)
     return encoded.decode()
 
 

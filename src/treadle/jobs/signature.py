@@ -113,11 +113,13 @@ class Signature:
             members.append(f'"{name}":{document}')
         return f"{{{','.join(members)}}}", valid
 
-    def load(self, *payloads: Document, partial: bool = False) -> Arguments:
-        """The arguments in these payloads, checked against today's parameters."""
-        arguments: Arguments = {}
-        for payload in payloads:
-            arguments.update(from_json(payload))
+    def load(
+        self, payload: Document, shared: Document | None = None, *, partial: bool = False
+    ) -> Arguments:
+        """The arguments in a payload and any that it shares, checked against today's parameters."""
+        arguments: Arguments = from_json(payload)
+        if shared:
+            arguments |= from_json(shared)
         if not self.required <= arguments.keys() <= self.parameters.keys():
             (self.check_names if partial else self.check_complete)(arguments)
         for name, value in arguments.items():

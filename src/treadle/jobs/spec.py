@@ -46,6 +46,7 @@ class Spec:
         self.retries = policies(options.get("retry"))
         self.timeout = checked_timeout(options.get("timeout"))
         self._executor = self._checked_executor(options.get("executor"))
+        self._usual_placement = self._placement(self.timeout if kind is Kind.JOB else None)
         given: dict[str, Any] = dict(options)
         placing: dict[str, Any] = {
             name: given[name] for name in ("queue", "priority", "expires_in") if name in given
@@ -70,13 +71,15 @@ class Spec:
             if limit
         }
 
-    def executor(self, stored: Stored) -> str:
-        if self._executor:
-            return self._executor
-        if self.is_async:
-            return "async"
-        stoppable = self.kind is Kind.JOB and self.timeout_for(stored) is not None
-        return "process" if stoppable else "thread"
+    def placement(self, stored: Stored) -> tuple[str, float | None]:
+        """The executor of an attempt, and the timeout that it keeps. The store keeps a run's."""
+        if "timeout" in stored and self.kind is Kind.JOB:
+            return self._placement(stored["timeout"])
+        return self._usual_placement
+
+    def _placement(self, timeout: float | None) -> tuple[str, float | None]:
+        usual = "async" if self.is_async else "thread" if timeout is None else "process"
+        return self._executor or usual, timeout
 
     def timeout_for(self, stored: Stored) -> float | None:
         return stored.get("timeout", self.timeout)

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack, ExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -31,12 +31,14 @@ from treadle.workflows.preparing import prepare
 
 _LEAST_SNOOZE = 1000
 """Microseconds. With none, a job that snoozes for another would be claimed ahead of it for ever."""
+# Looking up an enum's member takes as long as a call.
+_RUN, _WORKFLOW, _SUCCEEDED = Phase.RUN, Kind.WORKFLOW, Verdict.SUCCEEDED
 
 
 class Attempt:
     __slots__ = (
-        "backend", "claim", "context", "inputs", "shared", "spec", "stopped", "store", "stored",
-        "task",
+        "backend", "claim", "context", "executor", "inputs", "shared", "spec", "stopped", "store",
+        "stored", "task", "timeout",
     )  # fmt: skip
 
     def __init__(
@@ -54,20 +56,14 @@ class Attempt:
         self.spec = backend.specs[claim.name]
         self.stored = load_stored(claim.options)
         self.context = Context(claim, store, changed)
-        self.shared: Document = "{}"
+        self.shared: Document | None = None
         """The arguments that it shares with the other items of its `each`."""
         self.stopped = False
         self.task: asyncio.Task[Any] | None = None
-
-    @property
-    def executor(self) -> str:
-        calls_function = self.claim.phase == Phase.RUN
-        return self.spec.executor(self.stored) if calls_function else "thread"
-
-    @property
-    def timeout(self) -> float | None:
-        """A run's timeout is kept by the store."""
-        return self.spec.timeout_for(self.stored) if self.spec.kind is Kind.JOB else None
+        """Set while the function itself is awaited."""
+        self.executor, self.timeout = self.spec.placement(self.stored)
+        if claim.phase != _RUN:
+            self.executor = "thread"
 
     def stop(self) -> None:
         """From any thread. Its outcome will be a release."""
@@ -85,23 +81,27 @@ class Attempt:
         running.set(self.context)
         if self.stopped:
             return self.outcome(Verdict.RELEASED)
-        if self.claim.phase != Phase.RUN:
+        if self.claim.phase != _RUN:
             return self._fitting(self._plan())
         try:
-            arguments = self._arguments()
+            arguments = self.spec.signature.load(self.claim.payload, self.shared)
         except BaseException as error:
             return self.failed(describe(error))
         try:
-            with ExitStack() if self.backend.wrappers else _BARE as stack:
-                for wrapper in self.backend.wrappers:
-                    enter_blocking(stack, wrapper(self.context), loop)
-                value = self._call(arguments)
+            wrapped = self.backend.wrappers
+            value = self._call_wrapped(arguments, loop) if wrapped else self._call(arguments)
         except BaseException as error:
             return self._raised(error)
-        return self._fitting(value) if self.spec.kind is Kind.WORKFLOW else self._returned(value)
+        return self._fitting(value) if self.spec.kind is _WORKFLOW else self._returned(value)
+
+    def _call_wrapped(self, arguments: Arguments, loop: asyncio.AbstractEventLoop) -> Any:
+        with ExitStack() as stack:
+            for wrapper in self.backend.wrappers:
+                enter_blocking(stack, wrapper(self.context), loop)
+            return self._call(arguments)
 
     def _call(self, arguments: Arguments) -> Any:
-        if self.spec.kind is Kind.WORKFLOW:
+        if self.spec.kind is _WORKFLOW:
             return expand(self.claim, self.spec, self.backend.specs, arguments)
         if timeout := self.timeout:
             self.context.start_clock(timeout)
@@ -115,19 +115,23 @@ class Attempt:
     async def run_async(self) -> Outcome:
         running.set(self.context)
         try:
-            arguments = self._arguments()
+            arguments = self.spec.signature.load(self.claim.payload, self.shared)
         except BaseException as error:
             return self.failed(describe(error))
         try:
-            async with AsyncExitStack() if self.backend.wrappers else _BARE as stack:
-                for wrapper in self.backend.wrappers:
-                    await enter_async(stack, wrapper(self.context))
-                value = await self._stoppable(
-                    self.spec.signature.call(self.spec.function, arguments)
-                )
+            value = await (self._acall_wrapped if self.backend.wrappers else self._acall)(arguments)
         except BaseException as error:
             return self._raised(error)
         return self._returned(value)
+
+    async def _acall_wrapped(self, arguments: Arguments) -> Any:
+        async with AsyncExitStack() as stack:
+            for wrapper in self.backend.wrappers:
+                await enter_async(stack, wrapper(self.context))
+            return await self._acall(arguments)
+
+    def _acall(self, arguments: Arguments) -> Coroutine[Any, Any, Any]:
+        return self._stoppable(self.spec.signature.call(self.spec.function, arguments))
 
     async def _stoppable(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Await it, until `stop` or the timeout cancels it."""
@@ -151,11 +155,6 @@ class Attempt:
             return value
         finally:
             self.task = None
-
-    def _arguments(self) -> Arguments:
-        if self.stored.get("shares"):
-            return self.spec.signature.load(self.shared, self.claim.payload)
-        return self.spec.signature.load(self.claim.payload)
 
     def _plan(self) -> Outcome:
         claim, spec, specs, inputs = self.claim, self.spec, self.backend.specs, self.inputs
@@ -195,7 +194,7 @@ class Attempt:
             result = self.spec.signature.dump_result(value)
         except BaseException as error:
             return self.failed(describe(error))
-        return Outcome(self.claim.id, self.claim.token, Verdict.SUCCEEDED, result)
+        return Outcome(self.claim.id, self.claim.token, _SUCCEEDED, result)
 
     def _raised(self, error: BaseException) -> Outcome:
         if self.stopped:
@@ -206,7 +205,7 @@ class Attempt:
         if isinstance(error, Snooze):
             delay = max(micros(error.seconds), _LEAST_SNOOZE)
             return self.outcome(Verdict.SNOOZED)._replace(delay=delay)
-        bad_layout = self.spec.kind is Kind.WORKFLOW and isinstance(error, UsageError)
+        bad_layout = self.spec.kind is _WORKFLOW and isinstance(error, UsageError)
         if isinstance(error, Abort) or bad_layout:
             return self.failed(describe(error))
         return self.retry_or_fail(error, describe(error))
@@ -226,7 +225,3 @@ class Attempt:
 
     def failed(self, info: ErrorInfo) -> Outcome:
         return Outcome(self.claim.id, self.claim.token, Verdict.FAILED, error=dump_error(info))
-
-
-_BARE: Any = nullcontext()
-"""An exit stack costs more than an empty job does."""

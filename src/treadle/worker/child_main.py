@@ -121,7 +121,7 @@ class _Host:
             self._resources.enter_context(hosting(backend, self._loop))
         return None
 
-    def run(self, claim: Claim, shared: Document) -> Outcome:
+    def run(self, claim: Claim, shared: Document | None) -> Outcome:
         backend = self._backends[claim.name]
         store = self._stores[backend]
         attempt = Attempt(claim, backend, store, Inputs(store, ()), lambda _: None)

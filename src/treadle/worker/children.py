@@ -32,7 +32,7 @@ class Children:
 
     def learn_jobs(self) -> None:
         specs = self._backend.jobs.values()
-        self.names = frozenset(spec.name for spec in specs if spec.executor({}) == "process")
+        self.names = frozenset(spec.name for spec in specs if spec.placement({})[0] == "process")
 
     def check(self, specs: Iterable[Spec]) -> None:
         """Refuse now if a child could not import one of these jobs."""

@@ -27,6 +27,7 @@ POLL = 0.1
 """Seconds between looks at the store, at most; also between audits and between progress notes."""
 SUSPECT_CRASHES = 2
 """A job that was there for this many crashes runs alone, to learn whether it is the cause."""
+_LEAST_BATCH = 256
 _MOST_BYTES = 32 * 2**20
 
 
@@ -86,12 +87,11 @@ class Dispatcher:
         If it raises, nothing is lost: the next step sends the same outcomes again.
         """
         began = time.monotonic()
-        while not self._inbox.empty():
-            self.wait(0)
+        self._outcomes += filter(None, [self._inbox.get() for _ in range(self._inbox.qsize())])
         if len(self._backend.specs) != len(self._scope.names):
             self._learn_new_jobs()
         outcomes = _within_limit(self._outcomes)
-        ending = {(outcome.id, outcome.token) for outcome in outcomes}
+        ending = {outcome[:2] for outcome in outcomes}
         audit = began >= self._next_audit
         self._collect_notes(ending, everything=audit)
         scope, free = self._appetite(ending)
@@ -136,7 +136,8 @@ class Dispatcher:
                     self._suspect = None
             for job_id, token in reply.revoked:
                 self.held[job_id, token].stop()
-            self.executors.start([a for a in self._screened(attempts) if self._has_arguments(a)])
+            ready = (a for a in self._screened(attempts) if not a.stored or self._has_arguments(a))
+            self.executors.start(list(ready))
 
     # How much to claim
 
@@ -154,6 +155,8 @@ class Dispatcher:
         free = self._concurrency - len(self.held) + len(ending) - self.herald.callbacks_running
         if not self.claiming or self._suspect or free <= 0:
             return self._scope, 0
+        # With two batches under way, one runs while the store is busy with the other.
+        free = min(free, max(_LEAST_BATCH, self._concurrency // 2))
         if self._wary:
             return self._scope, 1
         children = self.executors.children

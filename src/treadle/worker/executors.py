@@ -27,7 +27,8 @@ class Executors:
         self._loop = loop
         self._report = report
         self._threads = Threads()
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: dict[Attempt, asyncio.Task[Any]] = {}
+        """The loop keeps only weak references."""
 
     def start(self, attempts: Sequence[Attempt]) -> None:
         on_loop, on_threads = [], []
@@ -66,11 +67,11 @@ class Executors:
 
     def _spawn(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
-            self._tasks.add(self._loop.create_task(self._run_async(attempt)))
+            self._tasks[attempt] = self._loop.create_task(self._run_async(attempt))
 
     async def _run_async(self, attempt: Attempt) -> None:
         self._report(await attempt.run_async())
-        self._tasks.discard(asyncio.current_task())
+        del self._tasks[attempt]
 
     def _run_blocking(self, attempt: Attempt, in_child: bool) -> None:
         try:

@@ -128,8 +128,6 @@ class Database:
                 version = self._version(session)
             if version == 0 and not self._create:
                 raise not_created(self.location, self._namespace)
-            # One enqueue writes six pages, and waits for them. This applies only to a new file.
-            connection.pragma("page_size", 2048)
             _patiently(connection, "PRAGMA journal_mode = WAL", line)
             connection.execute(
                 "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;"
