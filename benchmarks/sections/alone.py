@@ -1,5 +1,6 @@
 """Treadle against itself. This process is the client, and every worker is a new process."""
 
+import compileall
 import signal
 import statistics
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psycopg
 
+import treadle
 from benchmarks.arena import PATIENCE
 from benchmarks.contestants import pause
 from benchmarks.contestants import treadle as jobs
@@ -132,6 +134,7 @@ def idle(venue):
         yield "Idle CPU", "%", idle_cpu(venue, worker)
         yield "Peak memory", "MB", worker.peak_megabytes()
     script = "from time import monotonic as now; t = now(); import treadle; print(now() - t)"
+    compileall.compile_dir(Path(treadle.__file__).parent, quiet=1)  # As installing it does.
     for _ in venue.rounds:
         yield "Import", "s", float(subprocess.check_output([sys.executable, "-c", script]))
 

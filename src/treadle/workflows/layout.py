@@ -189,7 +189,10 @@ def listed(items: Any) -> list[Any]:
 def _items(encoder: Encoder, items: Any, item: Any) -> Wire:
     if isinstance(items, Placeholder):
         return encoder.wire(items, list[item] | Mapping[item, Any])
-    return ["list", [encoder.part(value, at, item) for at, value in enumerate(listed(items))]]
+    wires = [encoder.part(value, at, item) for at, value in enumerate(listed(items))]
+    if all(wire[0] == "value" for wire in wires):  # Each was checked alone, but they load as one.
+        return ["value", f"[{','.join(wire[1] for wire in wires)}]"]
+    return ["list", wires]
 
 
 def _condition(encoder: Encoder, word: str, value: object) -> tuple[Wire, str]:
