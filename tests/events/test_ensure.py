@@ -121,6 +121,15 @@ def test_ctrl_c_gets_through_an_endless_retry(call):
         assert process.wait(30) == -signal.SIGINT
 
 
+def test_ctrl_c_gets_through_while_an_error_is_being_described():
+    class Interrupted(Exception):
+        def __str__(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        treadle.ensure(script(Interrupted(), "went on"))
+
+
 def test_cancellation_gets_through_even_a_function_that_swallows_it():
     async def main():
         inside = asyncio.Event()

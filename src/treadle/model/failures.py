@@ -26,16 +26,16 @@ MAX_TRACEBACK = 16_000
 
 
 def describe(error: BaseException, trace: str | None = None) -> ErrorInfo:
-    """Never raises, whatever the exception does."""
+    """It survives an exception that misbehaves, but never swallows a Ctrl-C."""
     try:
         message = str(error)
-    except BaseException:
+    except (Exception, SystemExit):
         message = "<the error's __str__ failed>"
     if trace is None:
         try:
             frames = _users_frames(error.__traceback__)
             trace = "".join(traceback.format_exception(type(error), error, frames))
-        except BaseException:
+        except (Exception, SystemExit):
             trace = ""
     return ErrorInfo(
         storable(type(error).__name__),

@@ -70,7 +70,11 @@ class Executors:
             self._tasks[attempt] = self._loop.create_task(self._run_async(attempt))
 
     async def _run_async(self, attempt: Attempt) -> None:
-        self._report(await attempt.run_async())
+        try:
+            outcome = await attempt.run_async()
+        except BaseException:
+            outcome = _broken(attempt)
+        self._report(outcome)
         del self._tasks[attempt]
 
     def _run_blocking(self, attempt: Attempt, in_child: bool) -> None:
@@ -78,6 +82,11 @@ class Executors:
             children = self.children if in_child else None
             outcome = children.run(attempt) if children else attempt.run_blocking(self._loop)
         except BaseException:
-            logger.exception("%s (%s) could not be run", attempt.spec.name, attempt.claim.id)
-            outcome = attempt.outcome(Verdict.CRASHED)
+            outcome = _broken(attempt)
         self._report(outcome)
+
+
+def _broken(attempt: Attempt) -> Outcome:
+    """Whatever goes wrong, a claim gets an outcome."""
+    logger.exception("%s (%s) could not be run", attempt.spec.name, attempt.claim.id)
+    return attempt.outcome(Verdict.CRASHED)
