@@ -189,6 +189,10 @@ if not (child := os.fork()):
 assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
 with app.worker():
     assert (before.result(30), square.enqueue(4).result(30)) == (4, 16)
+    if not (child := os.fork()):
+        sys.exit()  # It leaves the `with`, but the worker is not its own.
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    assert (len(app.workers()), square.enqueue(5).result(30)) == (1, 25)
 """
 
 

@@ -24,7 +24,8 @@ from treadle.worker.herald import Herald
 from treadle.workflows.inputs import Inputs
 
 POLL = 0.1
-"""Seconds between looks at the store, at most; also between audits and between progress notes."""
+"""Seconds between looks at the store while jobs run; also between audits and progress notes."""
+_IDLE_POLL = 0.2
 SUSPECT_CRASHES = 2
 """A job that was there for this many crashes runs alone, to learn whether it is the cause."""
 _LEAST_BATCH = 256
@@ -111,7 +112,8 @@ class Dispatcher:
         self._held_back = len(reply.claims) == free > 0 and self._has_room()
         if self._outcomes or self._held_back:
             return 0
-        due = POLL if reply.wake_in is None else min(POLL, reply.wake_in / SECOND)
+        poll = POLL if self.held else _IDLE_POLL
+        due = poll if reply.wake_in is None else min(poll, reply.wake_in / SECOND)
         return due - (time.monotonic() - began)
 
     def _accept(

@@ -70,6 +70,7 @@ class Worker:
             _CHILDREN if max_children is None else checked_count(max_children, "max_children")
         )
         self._only = only
+        self._pid = os.getpid()
         self._paused = False
         self._close_by: float | None = None
         self._dispatcher: Dispatcher | None = None
@@ -129,6 +130,8 @@ class Worker:
 
     def close(self) -> None:
         """Stop claiming, give running jobs the grace period, and hand back the rest."""
+        if os.getpid() != self._pid:  # A forked child must not retire its parent's worker.
+            return
         if self._dispatcher and bus.running_loop() is self._loop:
             refuse_on_worker_loop("close()", "use `await worker.aclose()`")
         if self._close_by is None:
@@ -157,7 +160,7 @@ class Worker:
     def _assemble(self, parts: ExitStack, loop: asyncio.AbstractEventLoop | None) -> None:
         """What is entered here is left in the reverse order by `close`."""
         backend, store = self._backend, self._store
-        self._started_at = store.now()
+        self._pid, self._started_at = os.getpid(), store.now()
         parts.callback(bus.flush)
         if loop is None:
             own = LoopThread()
