@@ -240,6 +240,7 @@ def test_run_is_private_but_what_it_enqueues_is_not(app):
 
     assert work.run(True) == asyncio.run(work.arun(True)) == Report(total=1)
     assert {job.name for job in app.jobs.list().items} == {follow_up.name}
+    assert asyncio.run(work.aexecute(True)).result == Report(total=1)
     status = work.using(retry=0).execute(False)
     assert (status.state, status.error.type, status.attempts) == ("failed", "ValueError", 1)
 
