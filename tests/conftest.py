@@ -4,6 +4,7 @@
 """
 
 import os
+from signal import SIG_DFL, SIG_IGN, SIGINT, SIGQUIT, default_int_handler, getsignal, signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,10 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): run on these stores only")
     for variable in ("TREADLE_URL", "TREADLE_NAMESPACE"):
         os.environ.pop(variable, None)
+    # A shell starts a background job with these ignored, and every child would inherit that.
+    for number, usual in {SIGINT: default_int_handler, SIGQUIT: SIG_DFL}.items():
+        if getsignal(number) is SIG_IGN:
+            signal(number, usual)
 
 
 def pytest_generate_tests(metafunc):
