@@ -198,13 +198,3 @@ def test_a_resumed_step_that_snoozed_while_preparing_begins_afresh(store):
     worker.report(worker.take("r"), "resumed")
     assert states(store, "b.0", "b.1", "b.2") == "queued queued scheduled"
     assert names(store.documents("k", None)) == "kept"
-
-
-def test_a_change_wakes_jobs_only_if_it_is_made(store):
-    store.enqueue([job("a", delay=DAY), job("b", delay=DAY)])
-    changes = [
-        create("s", wake=["a", "nobody"]),
-        DocumentChange("k", "s", None, "v2", "2", wake=["b"]),
-    ]
-    assert store.change_documents(changes) == [True, False]
-    assert states(store, "a", "b") == "queued scheduled"

@@ -16,6 +16,7 @@ from tests.stores.lockstep import Lockstep
 from treadle.model.gates import FOREVER, UNLIMITED, Cause
 from treadle.model.ids import new_id
 from treadle.model.records import (
+    Cap,
     DocumentChange,
     Effect,
     Feedback,
@@ -214,6 +215,8 @@ class History:
         free = self.pick(0, 1, 2, 5, 200) if self.tight else self.pick(0, 200, 200, 200)
         order = self.random.sample(QUEUES, self.random.randint(0, 3))
         scope = SCOPES[worker]._replace(root=root, order=tuple(order))
+        if self.tight and self.chance(0.3):
+            scope = scope._replace(caps=(Cap(frozenset({"work"}), self.pick(1, 2)),))
         self.active[worker] += self.store.exchange(worker, scope, free, *arguments).claims
 
     def enqueue(self):
@@ -343,7 +346,7 @@ class History:
                 self.pick(None, self.clock.now + self.a_while()),
                 [self.new_job()._replace(unique=None)],
                 [StoredEvent("schedule.fired", None, None, name, 0, None, None, self.document())],
-                wake=[self.job_id()] * self.chance(0.3), list_name=self.pick(None, "x", "x", "y"),
+                list_name=self.pick(None, "x", "x", "y"),
             )
             for name in self.random.sample("stu", 2)
         ]  # fmt: skip

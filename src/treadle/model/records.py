@@ -99,8 +99,15 @@ class Receipt(NamedTuple):
     created: bool
 
 
+class Cap(NamedTuple):
+    """The most claims that one exchange may give of these names together."""
+
+    names: frozenset[str]
+    most: int
+
+
 class Scope(NamedTuple):
-    """The jobs that a worker takes."""
+    """The jobs that a worker takes, and what it wants to hear."""
 
     names: frozenset[str]
     queues: frozenset[str] | None = None
@@ -108,6 +115,11 @@ class Scope(NamedTuple):
     """Only this job and its descendants."""
     order: tuple[str, ...] = ()
     """The queues that it has had jobs from, the most recent last."""
+    caps: tuple[Cap, ...] = ()
+    """No name is in two of them, and none is zero."""
+    routine_events: bool = True
+    """If false, the reply may lack the `started` and `succeeded` events of jobs of `Kind.JOB`.
+    They are recorded either way."""
 
     def after(self, claims: "Sequence[Claim]") -> "Scope":
         """With the queues of these claims at the back of `order`."""
@@ -558,8 +570,6 @@ class DocumentChange(NamedTuple):
     """A job that must exist. The document is deleted with it."""
     token: int | None = None
     """If given, the owner must be `running` under this token."""
-    wake: Sequence[str] = ()
-    """Jobs to `wake`."""
     list_name: str | None = None
     """A list of this kind for it to be in. It joins at the back, or keeps its place there."""
     position: int | None = None

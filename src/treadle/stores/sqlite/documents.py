@@ -56,6 +56,4 @@ def _make(life: Lifecycle, change: DocumentChange) -> None:
         owner = life.ledger[change.owner]
         owner.crashes, owner.suspicion = change.deaths
         life.ledger.touch(owner)
-    for row in filter(None, map(life.ledger.find, change.wake)):
-        life.wake(row)
     life.flush()

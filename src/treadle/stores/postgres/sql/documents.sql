@@ -102,9 +102,6 @@ BEGIN
     IF cardinality(owners) > 1 THEN  -- Only their roots' locks put several steps in a safe order.
         moving := owners;
     END IF;
-    moving := moving || ARRAY(
-        SELECT unnest(texts(change->{DocumentChange.wake})) FROM unnest(batch) change
-    );
     IF moving <> '{}' THEN
         PERFORM lock_roots(moving);
     END IF;
@@ -163,9 +160,6 @@ BEGIN
         UPDATE jobs SET crashes = (change->{DocumentChange.deaths}->0)::int,
             suspicion = (change->{DocumentChange.deaths}->1)::int
         WHERE id = change->>{DocumentChange.owner};
-    END IF;
-    IF change->{DocumentChange.wake} <> '[]' THEN
-        PERFORM wake(texts(change->{DocumentChange.wake}), now);
     END IF;
 END $$;
 

@@ -55,10 +55,6 @@ local function make(change, stored)
   if result then succeed(jobs.get(owner), result) end
   local deaths = given(change[$DocumentChange.deaths])
   if deaths then recount(jobs.get(owner), unpack(deaths)) end
-  for _, job in ipairs(jobs.get_all(change[$DocumentChange.wake])) do
-    require('runs').catch_up(job)
-    require('runs').wake(job)
-  end
 end
 
 local function make_together(changes)
