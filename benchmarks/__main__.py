@@ -24,15 +24,21 @@ from benchmarks.sections import (
     steering,
     triage,
     triggers,
+    variety,
 )
 
-USUAL = [peers.drain, peers.enqueue, peers.latency, peers.flows, alone.growth, alone.contention]
-USUAL += [alone.idle, alone.limits, alone.workflows, alone.schedules, alone.recovery]
-USUAL += [resolving.resolving, signals.signals, triggers.triggers]
-USUAL += [long_jobs.streams]
-USUAL += [triage.triage]
-USUAL += [steering.steering]
-USUAL += [bridge.bridge]
+USUAL = [
+    *(peers.drain, peers.enqueue, peers.latency, peers.flows, variety.options, variety.spread),
+    *(alone.growth, alone.contention, alone.idle, alone.limits, alone.workflows),
+    *(alone.schedules, alone.recovery),
+    resolving.resolving,
+    signals.signals,
+    triggers.triggers,
+    long_jobs.streams,
+    triage.triage,
+    steering.steering,
+    bridge.bridge,
+]
 SECTIONS = {section.__name__: section for section in [*USUAL, peers.tuning]}
 CONTESTANTS = [entrant.module for entrant, *_ in GUARANTEES]
 
@@ -44,6 +50,7 @@ def parse():
     add("sections", nargs="*", metavar="SECTION", help=", ".join(known["sections"]))
     add("--stores", nargs="+", default=[*report.STORES], help=", ".join(report.STORES))
     add("--contestants", nargs="+", default=CONTESTANTS, help=", ".join(CONTESTANTS))
+    add("--only", default="", metavar="PATTERN", help="of the contestants' lines to measure")
     add("--rounds", type=int, default=3, help="turns that each contestant takes (default: 3)")
     add("--scale", type=float, default=1, help="multiplies every size (default: 1)")
     add("--appendfsync", choices=["always", "everysec", "no"], default="always", help="Redis's")

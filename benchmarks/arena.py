@@ -10,12 +10,14 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psycopg
 from redis import Redis
 
 from benchmarks.entrants import ROOT, TREADLE, python_for
+from benchmarks.network import far_away
 from tests.support.postgres import PostgresServer
 from tests.support.redis import RedisServer
 from treadle.model.ids import new_id
@@ -32,12 +34,13 @@ class Process:
         self._arena = arena
         self._log = arena.folder / f"{new_id()}.log"
         self._said = queue.SimpleQueue()
-        settings = {"BENCH_URL": arena.url, "BENCH_TUNING": json.dumps(entrant.tuning)}
+        url = arena.far_url if entrant.tuning.get("far") else arena.url
+        settings = {"BENCH_URL": url, "BENCH_TUNING": json.dumps(entrant.tuning)}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("TREADLE_")}
         command = [python_for(entrant.module), "-m", "benchmarks.contestants", entrant.module, role]
         with self._log.open("w") as log:
             self._popen = subprocess.Popen(
-                command, cwd=ROOT, env=inherited | settings, text=True, start_new_session=True,
+                command, cwd=ROOT, env=inherited | settings, text=True, process_group=0,
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log,
             )  # fmt: skip
         arena.processes.append(self)
@@ -91,6 +94,11 @@ class Arena:
     def __init__(self, url, folder, size):
         self.url, self.folder, self.size = url, folder, size
         self.processes = []
+        self._stack = ExitStack()
+
+    @cached_property
+    def far_url(self):
+        return self._stack.enter_context(far_away(self.url))
 
     def client(self, entrant=TREADLE):
         client = Process(self, entrant, "client")
@@ -110,6 +118,7 @@ class Arena:
     def close(self):
         for process in self.processes[::-1]:
             process.stop(signal.SIGKILL)
+        self._stack.close()
 
 
 class Venue(ExitStack):
@@ -125,7 +134,13 @@ class Venue(ExitStack):
 
     def turns(self, entrants):
         """Every entrant once a round. Each round starts with the next."""
-        wanted = [entrant for entrant in entrants if entrant.module in self.options.contestants]
+        wanted = [
+            entrant
+            for entrant in entrants
+            if entrant.module in self.options.contestants
+            and re.search(self.options.only, entrant.label)
+            and not (self.kind == "sqlite" and entrant.tuning.get("far"))
+        ]
         for first in self.rounds:
             for n in range(len(wanted)):
                 yield wanted[(first + n) % len(wanted)]

@@ -20,11 +20,11 @@ def text(x, y, words, style="", anchor="start"):
 
 
 def bars(figures):
-    """Treadle's usual rate, and each peer's best."""
+    """Each contestant's best rate for a small dict."""
     rates = {}
     for label, figure in figures.items():
-        name, _, variant = label.partition(",")
-        if name != "Treadle" or not variant:
+        if label.endswith(", dict"):
+            name = label.split()[0].rstrip(",")
             rates[name] = max(rates.get(name, 0), median(figure["values"]))
     return rates
 
@@ -32,7 +32,7 @@ def bars(figures):
 def draw(stores):
     rates = {store: bars(figures) for store, figures in stores.items()}
     fastest = max(rate for group in rates.values() for rate in group.values())
-    title = "Empty jobs drained a second by one worker"
+    title = "Small jobs drained a second by one worker"
     parts = [text(20, 28, title, "title"), text(20, 52, "Medians; longer is better", "quiet")]
     y = 90
     for store, group in rates.items():

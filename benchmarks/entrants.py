@@ -20,17 +20,29 @@ class Entrant(NamedTuple):
     def tuned(self, label=None, **changes):
         return self._replace(label=label or self.label, tuning=self.tuning | changes)
 
+    def on(self, line, **changes):
+        """For one line of a table. `LINES` has the settings of those that several tables share."""
+        return self.tuned(f"{self.label}, {line}", **LINES.get(line, {}), **changes)
+
+
+LINES = {
+    "20 names": {"names": 20},
+    "model": {"value": "model"},
+    "1 ms away": {"far": True},
+    "100 KB dict": {"value": "large dict"},
+    "100 KB model": {"value": "large model"},
+}
+
 
 TREADLE = Entrant("Treadle", "treadle", {"concurrency": 512, "log-level": "warning"})
-TREADLE_DEF = TREADLE.tuned("Treadle, def jobs", plain=True)
-TREADLE_DEFAULTS = Entrant("Treadle, every default", "treadle", {})
-HUEY = Entrant("Huey", "huey", {"threads": 1, "poll": 0.01})
+TREADLE_DEFAULTS = Entrant("Treadle", "treadle", {})
+HUEY = Entrant("Huey", "huey", {"threads": 1, "poll": 0.01}, 1 / 6)
 PGQUEUER = Entrant("PgQueuer", "pgqueuer", {"batch": 1000, "pool": False})
 # Dramatiq acknowledges each job alone, so when Redis syncs every write, threads share the syncs.
-DRAMATIQ = Entrant("Dramatiq", "dramatiq", {"threads": 32, "prefetch": 1000, "poll": 0.01})
-DRAMATIQ_FEW = DRAMATIQ.tuned("Dramatiq, 2 threads", threads=2)
-BULLMQ = Entrant("BullMQ", "bullmq", {"concurrency": 64})
-CELERY = Entrant("Celery", "celery", {"pool": "solo", "concurrency": 1, "prefetch": 64}, 0.2)
+DRAMATIQ = Entrant("Dramatiq", "dramatiq", {"threads": 32, "prefetch": 1000, "poll": 0.01}, 1 / 3)
+DRAMATIQ_FEW = DRAMATIQ.tuned("Dramatiq with 2 threads", threads=2)
+BULLMQ = Entrant("BullMQ", "bullmq", {"concurrency": 64}, 1 / 6)
+CELERY = Entrant("Celery", "celery", {"pool": "solo", "concurrency": 1, "prefetch": 64}, 1 / 15)
 DBOS = Entrant("DBOS", "dbos", {"concurrency": 64, "poll": 0.01})
 
 PEERS = {"sqlite": [HUEY], "postgres": [PGQUEUER], "redis": [DRAMATIQ, BULLMQ, CELERY]}

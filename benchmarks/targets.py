@@ -14,31 +14,62 @@ class Target(NamedTuple):
     most: float | None = None
 
 
-def of_peers(suffix):
-    return tuple(f"{x}, {suffix}" for x in ("Huey", "PgQueuer", "Dramatiq", "BullMQ", "Celery"))
+def beside(work, section, line, peers, **bound):
+    """Treadle's line against the same line of the best of these peers."""
+    against = tuple(f"{peer}, {line}" for peer in peers)
+    return Target(work, section, f"Treadle, {line}", against, **bound)
 
+
+def widely(work, section, way, peers, wider, **bound):
+    """The bound holds for one name and for 20. The `wider` lines are only reported."""
+    return [
+        beside(f"{work}: {line}", section, f"{line}{way}", peers, **{} if line in wider else bound)
+        for line in ["dict", "20 names", *wider]
+    ]
+
+
+BEST = ("Huey", "PgQueuer", "Dramatiq")
+WIDER = ("model", "1 ms away")
 
 # fmt: off
 TARGETS = [
-    Target("Drain", "drain", "Treadle", ("Huey",), least=15),
-    Target("Drain", "drain", "Treadle", ("PgQueuer",), least=1.5),
-    Target("Drain", "drain", "Treadle", ("Dramatiq", "Dramatiq, 2 threads"), least=5),
-    Target("Drain", "drain", "Treadle", ("BullMQ",)),
-    Target("Drain", "drain", "Treadle", ("Celery",)),
-    Target("Drain `def` jobs", "drain", "Treadle, def jobs", ("Treadle",), least=0.8),
-    Target("Drain with every default", "drain", "Treadle, every default", ("Treadle",), least=0.4),
-    Target("Enqueue one at a time", "enqueue", "Treadle, one at a time",
-           of_peers("one at a time"), least=0.8),
-    Target("100 `aenqueue` callers", "enqueue", "Treadle, 100 callers",
-           ("Treadle, one at a time",), least=4),
-    Target("Bulk enqueue", "enqueue", "Treadle, in bulk", ("PgQueuer, in bulk",), least=0.6),
-    Target("Bulk enqueue", "enqueue", "Treadle, in bulk", ("BullMQ, in bulk",), least=1),
-    Target("Enqueue to start, p50", "latency", "Treadle, p50", of_peers("p50"), most=1),
-    Target("Enqueue to start, p99", "latency", "Treadle, p99", most=20),
-    Target("Diamonds", "flows", "Treadle, diamonds", ("BullMQ, diamonds",), least=2),
-    Target("Diamonds", "flows", "Treadle, diamonds", ("Celery, diamonds",)),
-    Target("Diamonds", "flows", "Treadle, diamonds", ("DBOS, diamonds",)),
-    Target("Map and join", "flows", "Treadle, map and join", ("BullMQ, map and join",), least=3),
+    *widely("Drain", "drain", "", ["Huey"], WIDER, least=15),
+    *widely("Drain", "drain", "", ["PgQueuer"], WIDER, least=2),
+    *widely("Drain", "drain", "", ["Dramatiq", "Dramatiq with 2 threads"], WIDER, least=6),
+    beside("Drain: dict", "drain", "dict", ["BullMQ"]),
+    beside("Drain: dict", "drain", "dict", ["Celery"]),
+    beside("Drain: 100 KB model", "drain", "100 KB model", ["Huey"], least=2),
+    beside("Drain: 100 KB model", "drain", "100 KB model", BEST[1:]),
+    beside("Drain: 100 KB dict", "drain", "100 KB dict", ["Huey"], least=0.6),
+    beside("Drain: 100 KB dict", "drain", "100 KB dict", BEST[1:]),
+    *widely("Enqueue one at a time", "enqueue", ", one at a time", BEST,
+            (*WIDER, "100 KB dict", "100 KB model"), least=1.1),
+    *widely("Enqueue beside a worker", "enqueue", ", beside a worker", ["Huey"], (), least=0.7),
+    *widely("Enqueue beside a worker", "enqueue", ", beside a worker", BEST[1:], ()),
+    *widely("Enqueue from 32 threads", "enqueue", ", 32 threads", ["Huey"], (), least=2.5),
+    *widely("Enqueue from 32 threads", "enqueue", ", 32 threads", ["Dramatiq"], ()),
+    *widely("Bulk enqueue", "enqueue", ", in bulk", ["PgQueuer"], WIDER, least=1),
+    *widely("Bulk enqueue", "enqueue", ", in bulk", ["BullMQ"], WIDER, least=2.4),
+    Target("100 `aenqueue` callers", "enqueue", "Treadle, dict, 100 callers",
+           ("Treadle, dict, one at a time",), least=4),
+    *widely("Enqueue to start, p50", "latency", ", p50", ["Huey", "PgQueuer", "BullMQ"],
+            ["1 ms away"], most=1 / 1.2),
+    Target("Enqueue to start, p99", "latency", "Treadle, dict, p99", most=20),
+    beside("Diamonds", "flows", "diamonds", ["BullMQ"], least=3),
+    beside("Diamonds", "flows", "diamonds", ["Celery", "DBOS"]),
+    beside("Diamonds: 1 ms away", "flows", "1 ms away, diamonds", ["BullMQ", "DBOS"]),
+    beside("A chain's step", "flows", "chain", ["Huey"], least=1.3),
+    beside("Map and join", "flows", "map and join", ["BullMQ"], least=3),
+
+    Target("Drain `def` jobs", "options", "Treadle, def jobs", ("Treadle, tuned",), least=0.8),
+    Target("Drain with every default", "options", "Treadle, every default",
+           ("Treadle, tuned",), least=0.5),
+    *(
+        Target(f"{worker}: drain over {line}", "spread", f"{worker}, {line}",
+               (f"{worker}, one name",), least=0.5)
+        for worker in ("Treadle", "Treadle at 32")
+        for line in ("2,000 names", "2,000 queues")
+    ),
 
     Target("Drain, 1,000,000 queued", "growth", "1,000,000 queued", ("10,000 queued",), least=0.7),
     Target("Drain, 1,000,000 finished", "growth", "1,000,000 finished",

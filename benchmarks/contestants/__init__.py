@@ -3,11 +3,12 @@
 A module has those of these functions that its queue takes part with, plain or `async`:
 
 - `prepare()` connects and makes the schema.
-- `enqueue(n)` stores a job that returns `n`, and `enqueue_many(count)` stores many such.
-- `ping(sent)` stores a job that calls `pong(sent)`.
+- `enqueue(n)` stores a job that takes and returns `value(n)`; `enqueue_many(count)` stores many.
+- `ping(n, order)` stores a job that calls `pong` with the order's total, which is the time.
 - `done(count)` asks the store whether all of the `count` jobs are settled.
-- `diamonds(count)`, `chains(count)` and `fan(items)` start workflows, and return their handles.
-- `results(handles)` reads their results in one request; one that is not stored yet is false.
+- `diamonds(count)`, `decisions(count)`, `chain()` and `fan(items)` start workflows, and return
+  their handles.
+- `results(handles)` reads their results; one that is not stored yet is false.
 - `work()` runs a worker for ever, and calls `ready()` just before it first looks for a job.
 """
 

@@ -8,8 +8,10 @@ import logging
 import random
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.contestants import pause, say
+from benchmarks.contestants.values import LINKS, order
 
 name, role = sys.argv[1:]
 queue = importlib.import_module(f"benchmarks.contestants.{name}")
@@ -46,6 +48,14 @@ class Client:
 
         await asyncio.gather(*(caller() for _ in range(callers)))
 
+    async def from_threads(self, threads, count):
+        def caller(_):
+            for n in range(count):
+                queue.enqueue(n)
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(caller, range(threads)))
+
     async def in_bulk(self, count):
         if hasattr(queue, "enqueue_many"):
             await call(queue.enqueue_many, count)
@@ -54,9 +64,9 @@ class Client:
 
     async def pings(self, count):
         gaps = random.Random(0)  # Uneven, so that no poll falls in step with them.
-        for _ in range(count):
+        for n in range(count):
             await asyncio.sleep(gaps.uniform(0.01, 0.03))
-            await call(queue.ping, time.monotonic())
+            await call(queue.ping, n, order(n, time.monotonic()))
 
     async def settle(self, count):
         await until(queue.done, count)
@@ -67,7 +77,11 @@ class Client:
         await until(have_given, handles, 3)
 
     async def chains(self, count):
-        handles = await call(queue.chains, count)
+        for _ in range(count):
+            await until(have_given, [await call(queue.chain)], LINKS)
+
+    async def decisions(self, count):
+        handles = await call(queue.decisions, count)
         await until(have_given, handles[-1:], 10)
         await until(have_given, handles, 10)
 

@@ -2,6 +2,7 @@ import uvloop  # noqa: F401 - the loop that this module runs on
 from bullmq import FlowProducer, Queue, Worker
 
 from benchmarks.contestants import TUNING, URL, pong, ready_at_first
+from benchmarks.contestants.values import NAMES, order, plain_value, revive
 
 OPTIONS = {"connection": URL}
 
@@ -13,15 +14,16 @@ async def prepare():
 
 
 async def enqueue(n):
-    await queue.add("echo", n)
+    await queue.add(f"echo{n % NAMES}", plain_value(n))
 
 
 async def enqueue_many(count):
-    await queue.addBulk([{"name": "echo", "data": n} for n in range(count)])
+    jobs = [{"name": f"echo{n % NAMES}", "data": plain_value(n)} for n in range(count)]
+    await queue.addBulk(jobs)
 
 
-async def ping(sent):
-    await queue.add("timed", sent)
+async def ping(n, order):
+    await queue.add(f"pinged{n % NAMES}", order)
 
 
 async def done(count):
@@ -34,12 +36,14 @@ def node(name, data=0, children=()):
 
 async def diamonds(count):
     """A flow is a tree, so of the three middle jobs only one can wait for the first."""
-    middle = [node("add_up", children=[node("echo", 1)]), node("echo", 1), node("echo", 1)]
+    leaf = node("echo", order(1))
+    middle = [node("pass_on", children=[leaf]), leaf, leaf]
     return await flows.addBulk([node("add_up", children=middle) for _ in range(count)])
 
 
 async def fan(items):
-    return await flows.add(node("add_up", children=(node("echo", n + 1) for n in range(items))))
+    children = (node("echo", order(n + 1)) for n in range(items))
+    return await flows.add(node("add_up", children=children))
 
 
 async def results(trees):
@@ -51,8 +55,13 @@ async def results(trees):
 
 async def process(job, token):
     if job.name == "add_up":
-        return sum((await job.getChildrenValues()).values())
-    return pong(job.data) if job.name == "timed" else job.data
+        return sum(order["id"] for order in (await job.getChildrenValues()).values())
+    if job.name == "pass_on":
+        return next(iter((await job.getChildrenValues()).values()))
+    if job.name.startswith("pinged"):
+        return pong(job.data["total"])
+    revive(job.data)
+    return job.data
 
 
 async def work():

@@ -2,6 +2,7 @@ from celery import Celery, chord, signals
 from redis import Redis
 
 from benchmarks.contestants import TUNING, URL, pong, ready
+from benchmarks.contestants.values import order
 
 app = Celery(broker=f"{URL}/0", backend=f"{URL}/1")
 app.conf.update(task_acks_late=True, worker_prefetch_multiplier=TUNING["prefetch"])
@@ -10,16 +11,29 @@ messages, kept = Redis.from_url(f"{URL}/0"), Redis.from_url(f"{URL}/1")
 
 
 @app.task
-def echo(n):
-    return n
+def echo(order):
+    return order
 
 
 @app.task
-def add_up(numbers):
-    return sum(numbers)
+def add_up(orders):
+    return sum(order["id"] for order in orders)
 
 
-enqueue, ping, prepare = echo.delay, app.task(pong).delay, messages.ping
+@app.task
+def pinged(order):
+    pong(order["total"])
+
+
+prepare = messages.ping
+
+
+def enqueue(n):
+    echo.delay(order(n))
+
+
+def ping(n, order):
+    pinged.delay(order)
 
 
 def done(count):
@@ -27,9 +41,10 @@ def done(count):
 
 
 def diamonds(count):
-    return [
-        (echo.s(1) | chord([echo.s() for _ in range(3)], add_up.s())).delay() for _ in range(count)
-    ]
+    def diamond():
+        return echo.s(order(1)) | chord([echo.s() for _ in range(3)], add_up.s())
+
+    return [diamond().delay() for _ in range(count)]
 
 
 def results(handles):

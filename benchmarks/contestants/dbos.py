@@ -4,23 +4,24 @@ import threading
 from dbos import DBOS
 
 from benchmarks.contestants import TUNING, URL, ready
+from benchmarks.contestants.values import order
 
 DBOS(config={"name": "bench", "system_database_url": URL, "log_level": "WARNING"})
 
 
 @DBOS.step()
-async def echo(n):
-    return n
+async def echo(order):
+    return order
 
 
 @DBOS.step()
-async def add_up(numbers):
-    return sum(numbers)
+async def add_up(orders):
+    return sum(order["id"] for order in orders)
 
 
 @DBOS.workflow()
 async def diamond():
-    first = await echo(1)
+    first = await echo(order(1))
     return await add_up(await asyncio.gather(*(echo(first) for _ in range(3))))
 
 
@@ -30,7 +31,7 @@ async def add_one(n):
 
 
 @DBOS.workflow()
-async def chain():
+async def decides():
     n = 0
     for _ in range(10):
         n = await add_one(n)
@@ -53,8 +54,8 @@ async def diamonds(count):
     return [await DBOS.enqueue_workflow_async("bench", diamond) for _ in range(count)]
 
 
-async def chains(count):
-    return [await DBOS.enqueue_workflow_async("bench", chain) for _ in range(count)]
+async def decisions(count):
+    return [await DBOS.enqueue_workflow_async("bench", decides) for _ in range(count)]
 
 
 async def results(handles):

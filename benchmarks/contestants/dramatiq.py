@@ -4,16 +4,31 @@ import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
 from benchmarks.contestants import TUNING, URL, pong, ready_at_first
+from benchmarks.contestants.values import NAMES, plain_value, revive
 
 broker = RedisBroker(url=URL)
 dramatiq.set_broker(broker)
 
 
-@dramatiq.actor
-def echo(n): ...
+def echo(given):
+    revive(given)
 
 
-enqueue, ping, prepare = echo.send, dramatiq.actor(pong).send, broker.client.ping
+def pinged(order):
+    pong(order["total"])
+
+
+ECHOES = [dramatiq.actor(echo, actor_name=f"echo{n}") for n in range(NAMES)]
+PINGED = [dramatiq.actor(pinged, actor_name=f"pinged{n}") for n in range(NAMES)]
+prepare = broker.client.ping
+
+
+def enqueue(n):
+    ECHOES[n % NAMES].send(plain_value(n))
+
+
+def ping(n, order):
+    PINGED[n % NAMES].send(order)
 
 
 def done(count):

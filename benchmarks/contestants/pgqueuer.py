@@ -1,8 +1,11 @@
+import json
+
 import asyncpg
 import uvloop  # noqa: F401 - the loop that this module runs on
 from pgqueuer import AsyncpgDriver, AsyncpgPoolDriver, Queries, QueueManager
 
 from benchmarks.contestants import TUNING, URL, pong, ready_at_first
+from benchmarks.contestants.values import NAMES, plain_value, revive
 
 
 async def prepare():
@@ -11,16 +14,21 @@ async def prepare():
     await queries.install()  # Its default tables are the durable ones.
 
 
+def payload(n):
+    return json.dumps(plain_value(n)).encode()
+
+
 async def enqueue(n):
-    await queries.enqueue("echo", b"%d" % n)
+    await queries.enqueue(f"echo{n % NAMES}", payload(n))
 
 
 async def enqueue_many(count):
-    await queries.enqueue(["echo"] * count, [b"%d" % n for n in range(count)], [0] * count)
+    names = [f"echo{n % NAMES}" for n in range(count)]
+    await queries.enqueue(names, [payload(n) for n in range(count)], [0] * count)
 
 
-async def ping(sent):
-    await queries.enqueue("timed", b"%f" % sent)
+async def ping(n, order):
+    await queries.enqueue(f"pinged{n % NAMES}", json.dumps(order).encode())
 
 
 async def done(count):
@@ -35,12 +43,13 @@ async def work():
     manager = QueueManager(Queries(driver))
     ready_at_first(manager, "fetch_jobs")
 
-    @manager.entrypoint("echo")
     async def echo(job):
-        int(job.payload)
+        revive(json.loads(job.payload))
 
-    @manager.entrypoint("timed")
-    async def timed(job):
-        pong(float(job.payload))
+    async def pinged(job):
+        pong(json.loads(job.payload)["total"])
 
+    for n in range(NAMES):
+        manager.entrypoint(f"echo{n}")(echo)
+        manager.entrypoint(f"pinged{n}")(pinged)
     await manager.run(batch_size=TUNING["batch"])

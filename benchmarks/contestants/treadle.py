@@ -3,25 +3,48 @@
 import asyncio
 import os
 import time
+from typing import Any
 
 from pydantic import BaseModel
 
 from benchmarks.contestants import TUNING, URL, pong, ready_at_first, say
+from benchmarks.contestants.values import LINKS, NAMES, Value, link, order, value
 from treadle import App, Concurrency, Event, State, Throttle, current, each, resolve
 
 TIMEOUT = 0.5
+Order = dict[str, Any]
 
 app = App(URL)
 
 
-@app.job(on_success=(lambda: None) if TUNING.get("calls_back") else None)
-async def echo(n: int) -> int:
-    return n
+async def _echo(given: Value) -> Value:
+    return given
+
+
+def _plain_echo(given: Value) -> Value:
+    return given
+
+
+async def _pinged(order: Order) -> None:
+    pong(order["total"])
+
+
+def copies(function, **options):
+    """The same job under each of its names."""
+    return [app.job(name=f"{function.__name__[1:]}{n}", **options)(function) for n in range(NAMES)]
+
+
+OPTIONS = TUNING.get("options", {})
+CALLBACK = {"on_success": lambda: None} if TUNING.get("calls_back") else {}
+ECHOES = copies(_plain_echo if TUNING.get("plain") else _echo, **OPTIONS, **CALLBACK)
+PINGED = copies(_pinged)
+if queues := TUNING.get("queues"):
+    ECHOES = [ECHOES[0].using(queue=f"queue{n}") for n in range(queues)]
 
 
 @app.job
-def plain_echo(n: int) -> int:
-    return n
+async def echo(order: Order) -> Order:
+    return order
 
 
 @app.job
@@ -35,19 +58,32 @@ async def timed(sent: float) -> None:
 
 
 @app.job
-async def add_up(numbers: list[int]) -> int:
-    return sum(numbers)
+async def add_up(orders: list[Order]) -> int:
+    return sum(order["id"] for order in orders)
 
 
 @app.workflow
 def diamond() -> int:
-    first = echo.step(1)
+    first = echo.step(order(1))
     return add_up.step([echo.step(first) for _ in range(3)])
 
 
 @app.workflow
 def map_and_join(items: int) -> int:
-    return add_up.step(each(echo, range(1, items + 1)))
+    return add_up.step(each(echo, [order(n + 1) for n in range(items)]))
+
+
+@app.job
+async def pass_on(carried: Order) -> Order:
+    return link(carried)
+
+
+@app.workflow
+def relay() -> int:
+    carried = order(0, total=0.0)
+    for _ in range(LINKS):
+        carried = pass_on.step(carried)
+    return carried["id"]
 
 
 @app.job
@@ -56,7 +92,7 @@ async def add_one(n: int) -> int:
 
 
 @app.workflow
-def chain() -> int:
+def decides() -> int:
     n = 0
     for _ in range(10):
         n = resolve(add_one.step(n))
@@ -82,13 +118,13 @@ def ponder(turns: int) -> int:
 
 
 @app.workflow
-def waits_a_day() -> int:
-    return echo.using(delay=86_400).step(1)
+def waits_a_day() -> Order:
+    return echo.using(delay=86_400).step(order(1))
 
 
 @app.job(concurrency=Concurrency(4, by="key"), throttle=Throttle(1000, per=1, burst=10, by="key"))
-async def gated(key: int) -> int:
-    return key
+async def gated(key: int, order: Order) -> Order:
+    return order
 
 
 @app.job(throttle=Throttle(100, per=1))
@@ -162,44 +198,58 @@ def asks(key: int) -> None:
     timed.step(answer.step(key))
 
 
-def hang(sent: float) -> None:
+def hang(order: Order) -> None:
     say([os.getpid(), time.monotonic()])
     time.sleep(60)
 
 
-empty = plain_echo if TUNING.get("plain") else echo
-enqueue, aenqueue, ping, fan = empty.enqueue, empty.aenqueue, timed.enqueue, map_and_join.enqueue
-
-# A worker that knows such a job starts a child to check it, which would fall in the timed span.
+# A worker that knows such a job starts a child to check it.
 if TUNING.get("hangs"):
-    ping = app.job(timeout=TIMEOUT)(hang).enqueue
+    PINGED = [app.job(timeout=TIMEOUT)(hang)]
+
+fan, chain, loop = map_and_join.enqueue, relay.enqueue, ponder.enqueue
 
 
 def prepare():
     app.store.migrate()
 
 
+def bound(n):
+    return ECHOES[n % len(ECHOES)].bind(value(n))
+
+
+def enqueue(n):
+    ECHOES[n % NAMES].enqueue(value(n))
+
+
+def aenqueue(n):
+    return ECHOES[n % NAMES].aenqueue(value(n))
+
+
 def enqueue_many(count):
-    app.enqueue_many(map(empty.bind, range(count)))
+    global last
+    last = app.enqueue_many(map(bound, range(count)))[-1]
+
+
+def ping(n, order):
+    PINGED[n % NAMES].enqueue(order)
 
 
 def done(count):
-    return app.queue().stats()[State.SUCCEEDED] >= count
+    last.result()  # Asking for the counts all along would take a core from the worker.
+    return sum(x.jobs for x in app.store.counts() if x.state == State.SUCCEEDED) >= count
 
 
 def diamonds(count):
     return app.enqueue_many(diamond.bind() for _ in range(count))
 
 
-def chains(count):
-    return app.enqueue_many(chain.bind() for _ in range(count))
-
-
-loop = ponder.enqueue
+def decisions(count):
+    return app.enqueue_many(decides.bind() for _ in range(count))
 
 
 def results(handles):
-    return [int(ending.result or 0) for ending in app.store.endings([x.id for x in handles])]
+    return [handle.result() for handle in handles]
 
 
 def work():
@@ -214,7 +264,7 @@ def work():
         from treadle.contrib.bullmq import BullMQ
 
         bull = BullMQ(app, url)
-        bull.queue("bench", window=TUNING["window"]).serve("echo", data="n")(echo)
+        bull.queue("bench", window=TUNING["window"]).serve("echo0", data="order")(echo)
         ready_at_first(bull._connection, "run")  # The bridge begins before the claim loop does.
     for n in range(TUNING.get("schedules", 0)):
         app.schedule(TUNING["cron"], tick.bind(), name=f"schedule-{n}")

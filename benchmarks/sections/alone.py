@@ -16,6 +16,7 @@ from benchmarks.arena import TIMEOUT
 from benchmarks.contestants import pause
 from benchmarks.contestants import treadle as jobs
 from benchmarks.contestants.treadle import app
+from benchmarks.contestants.values import order
 from benchmarks.entrants import TREADLE
 from benchmarks.sections import percentile
 from tests.support.waiting import eventually
@@ -36,7 +37,7 @@ def count(state):
     return app.queue().stats()[state]
 
 
-def fill(total, call=jobs.echo.bind):
+def fill(total, call=jobs.bound):
     for start in range(0, total, 10_000):
         app.enqueue_many(map(call, range(start, min(total, start + 10_000))))
 
@@ -61,7 +62,7 @@ def rate(arena, total):
     return finished / seconds
 
 
-def fresh_rate(venue, total, call=jobs.echo.bind):
+def fresh_rate(venue, total, call=jobs.bound):
     with connected(venue) as arena:
         fill(total, call)
         return rate(arena, total)
@@ -162,7 +163,8 @@ def limits(venue):
     total, starts, samples = venue.scaled(10_000), venue.scaled(300, 2), venue.scaled(100, 2)
     for _ in venue.rounds:
         yield "Ungated", "jobs/s", fresh_rate(venue, total)
-        yield "Both gates", "jobs/s", fresh_rate(venue, total, lambda n: jobs.gated.bind(n % 100))
+        gated = fresh_rate(venue, total, lambda n: jobs.gated.bind(n % 100, order(n)))
+        yield "Both gates", "jobs/s", gated
         # The first start finds a token waiting, so it is not counted.
         throttled = fresh_rate(venue, starts, jobs.throttled.bind) * (starts - 1) / starts
         yield "Throttled to 100", "jobs/s", throttled

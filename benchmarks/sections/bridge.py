@@ -8,12 +8,13 @@ from bullmq import Queue
 
 from benchmarks.arena import Arena
 from benchmarks.contestants import pause
+from benchmarks.contestants.values import order
 from benchmarks.entrants import BULLMQ, TREADLE
 from tests.support.redis import RedisServer
 
 
 def bridge(venue):
-    """One worker drains 10,000 empty jobs from a BullMQ queue, until BullMQ shows them all
+    """One worker drains 10,000 jobs from a BullMQ queue, until BullMQ shows them all
     completed. Treadle also validates each one, and records it in the store of the column. BullMQ
     has a Redis of its own. The window is 100 by default."""
     jobs = venue.scaled(10_000)
@@ -32,5 +33,5 @@ def bridge(venue):
 
 async def _fill(url, jobs):
     queue = Queue("bench", {"connection": url})
-    await queue.addBulk([{"name": "echo", "data": n} for n in range(jobs)])
+    await queue.addBulk([{"name": "echo0", "data": order(n)} for n in range(jobs)])
     await queue.close()

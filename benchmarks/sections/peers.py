@@ -6,21 +6,25 @@ from collections import defaultdict
 from benchmarks.entrants import (
     BULLMQ,
     DBOS,
+    DRAMATIQ,
     DRAMATIQ_FEW,
     FLOW_PEERS,
+    HUEY,
     PEERS,
     PGQUEUER,
     TREADLE,
-    TREADLE_DEF,
-    TREADLE_DEFAULTS,
 )
 from benchmarks.sections import percentile
 
+JOBS = 30_000
+WIDER = ["20 names", "model", "1 ms away"]
+LARGE = ["100 KB dict", "100 KB model"]
 
-def drain_rate(venue, entrant, jobs):
-    jobs = max(1, round(jobs * entrant.share))
+
+def drain_rate(venue, entrant, jobs=JOBS):
+    jobs = venue.scaled(jobs * entrant.share)
     with venue.arena() as arena:
-        client = arena.client(entrant)
+        client = arena.client(entrant.tuned(far=False))
         client.ask("in_bulk", jobs)
         worker = arena.worker(entrant)
         _, settled = client.ask("settle", jobs)
@@ -35,30 +39,52 @@ def flow_seconds(venue, entrant, shape, size):
         return client.seconds(shape, size)
 
 
+def on_lines(entrants, lines):
+    return [entrant.on(line) for line in lines for entrant in entrants]
+
+
 def drain(venue):
-    """One worker drains 10,000 empty jobs (Celery 2,000). The time runs from its first
-    fetch until the store shows them all settled. "Every default" is `treadle worker` with no
-    flags: concurrency 32, and two log lines a job, written to a file."""
-    peers = PEERS[venue.kind] + [DRAMATIQ_FEW] * (venue.kind == "redis")
-    for entrant in venue.turns([TREADLE, *peers, TREADLE_DEF, TREADLE_DEFAULTS]):
-        yield entrant.label, "jobs/s", drain_rate(venue, entrant, venue.scaled(10_000))
+    """One worker drains 30,000 jobs that each take and return a value, or 500 if that has 100 KB.
+    Slower peers drain from a third to a fifteenth as many small ones. The time runs from the
+    worker's first fetch until the store shows them all settled."""
+    best, *others = PEERS[venue.kind] + [DRAMATIQ_FEW] * (venue.kind == "redis")
+    small = on_lines([TREADLE, best, *others], ["dict"]) + on_lines([TREADLE, best], WIDER)
+    large = [x._replace(share=500 / JOBS) for x in on_lines([TREADLE, best], LARGE)]
+    for entrant in venue.turns(small + large):
+        yield entrant.label, "jobs/s", drain_rate(venue, entrant)
 
 
 def enqueue(venue):
-    """One process enqueues 1,000 jobs one at a time, 10,000 in one call, or 10,000 from 100
-    concurrent callers of `aenqueue`. No worker runs."""
-    few, many, each = venue.scaled(1000), venue.scaled(10_000), venue.scaled(100)
-    for entrant in venue.turns([TREADLE, *PEERS[venue.kind]]):
-        ways = [("one at a time", few, ["singly", few])]
-        if entrant in (TREADLE, PGQUEUER, BULLMQ):
-            ways.append(("in bulk", many, ["in_bulk", many]))
-        if entrant is TREADLE:
-            ways.append(("100 callers", 100 * each, ["concurrently", 100, each]))
-        for way, jobs, request in ways:
-            with venue.arena() as arena:
-                client = arena.client(entrant)
-                client.ask("singly", 10)
-                yield f"{entrant.label}, {way}", "jobs/s", jobs / client.seconds(*request)
+    """One process enqueues 2,000 jobs one at a time (500 if they are large or far), 3,200 from 32
+    threads, 10,000 in one call, or 10,000 from 100 concurrent callers of `aenqueue`. No worker
+    runs, unless it says so."""
+    peers, few, each = PEERS[venue.kind], venue.scaled(2000), venue.scaled(100)
+    blocking = [x for x in [TREADLE, *peers] if x in (TREADLE, HUEY, DRAMATIQ)]
+    in_bulk = [x for x in [TREADLE, *peers] if x in (TREADLE, PGQUEUER, BULLMQ)]
+    pair, fewer, many = [TREADLE, peers[0]], venue.scaled(500), venue.scaled(10_000)
+    ways = [
+        ("one at a time", on_lines([TREADLE, *peers], ["dict"]), few, ["singly", few]),
+        ("one at a time", on_lines(pair, WIDER[:2]), few, ["singly", few]),
+        ("one at a time", on_lines(pair, WIDER[2:] + LARGE), fewer, ["singly", fewer]),
+        ("beside a worker", on_lines(pair, ["dict", "20 names"]), few, ["singly", few]),
+        ("32 threads", on_lines(blocking, ["dict", "20 names"]), 32 * each,
+         ["from_threads", 32, each]),
+        ("in bulk", on_lines(in_bulk, ["dict", *WIDER]), many, ["in_bulk", many]),
+        ("100 callers", [TREADLE.on("dict")], 100 * each, ["concurrently", 100, each]),
+    ]  # fmt: skip
+    work = {
+        f"{entrant.label}, {way}": (entrant.on(way), jobs, request)
+        for way, entrants, jobs, request in ways
+        for entrant in entrants
+    }
+    for entrant in venue.turns([entrant for entrant, *_ in work.values()]):
+        _, jobs, request = work[entrant.label]
+        with venue.arena() as arena:
+            client = arena.client(entrant)
+            if entrant.label.endswith("beside a worker"):
+                arena.worker(entrant)
+            client.ask("singly", 20)
+            yield entrant.label, "jobs/s", jobs / client.seconds(*request)
 
 
 def latency(venue):
@@ -71,7 +97,9 @@ def latency(venue):
     lean = {"bullmq": {"concurrency": 1}, "dramatiq": {"threads": 2}}
     peers = [x.tuned(**lean.get(x.module, {})) for x in PEERS[venue.kind]]
     eager = [x.tuned(f"{x.label} at 1 ms", poll=0.001) for x in peers if "poll" in x.tuning]
-    for entrant in venue.turns([TREADLE, *peers, *eager]):
+    best = peers[venue.kind == "redis"]
+    entrants = on_lines([TREADLE, *peers, *eager], ["dict"])
+    for entrant in venue.turns(entrants + on_lines([TREADLE, best], ["20 names", "1 ms away"])):
         with venue.arena() as arena:
             client, worker = arena.client(entrant), arena.worker(entrant)
             client.ask("pings", 1)
@@ -80,27 +108,42 @@ def latency(venue):
             times = [1000 * worker.hear() for _ in range(count)]
             pooled[entrant.label] += times
             yield f"{entrant.label}, p50", "ms", statistics.median(times)
-            yield f"{entrant.label}, idle CPU", "%", worker.cpu_percent(count / 100)
+            if entrant in entrants:
+                yield f"{entrant.label}, idle CPU", "%", worker.cpu_percent(count / 100)
     for label, times in pooled.items():
         yield f"{label}, p99", "ms", percentile(times, 99)
 
 
 def flows(venue):
     """From the first submission to an idle worker until every result is read and checked: 200
-    diamonds (one step, then three, then one), or one map and join of 2,000 items. BullMQ's flows
-    are trees, so one of its three middle jobs waits for the first. DBOS runs a workflow's steps
-    inside the process that took it."""
-    diamonds, items = venue.scaled(200), venue.scaled(2000)
-    for entrant in venue.turns([TREADLE, *FLOW_PEERS[venue.kind]]):
-        seconds = flow_seconds(venue, entrant, "diamonds", diamonds)
-        yield f"{entrant.label}, diamonds", "runs/s", diamonds / seconds
-        if entrant in (TREADLE, BULLMQ):
-            seconds = flow_seconds(venue, entrant, "fan", items)
-            yield f"{entrant.label}, map and join", "items/s", items / seconds
+    diamonds (one step, then three, then one), or one map and join of 2,000 items. Steps pass small
+    dicts. BullMQ's flows are trees, so one of its three middle jobs waits for the first. DBOS runs
+    a workflow's steps inside the process that took it. A chain has 30 steps, and is timed from the
+    start of the first to that of the last; 20 run one after another."""
+    diamonds, items, chains = venue.scaled(200), venue.scaled(2000), venue.scaled(20)
+    everybody = [TREADLE, *FLOW_PEERS[venue.kind]]
+    entrants = [
+        *(x.on("diamonds") for x in everybody),
+        *(x.on("1 ms away").on("diamonds") for x in everybody[:2]),
+        *(x.on("map and join") for x in everybody if x in (TREADLE, BULLMQ)),
+        *(x.on("chain") for x in [TREADLE, *PEERS[venue.kind]] if x in (TREADLE, HUEY)),
+        TREADLE.on("1 ms away").on("chain"),
+    ]
+    for entrant in venue.turns(entrants):
+        label = entrant.label
+        if label.endswith("diamonds"):
+            yield label, "runs/s", diamonds / flow_seconds(venue, entrant, "diamonds", diamonds)
+        elif label.endswith("map and join"):
+            yield label, "items/s", items / flow_seconds(venue, entrant, "fan", items)
+        else:
+            with venue.arena() as arena:
+                client, worker = arena.client(entrant), arena.worker(entrant)
+                client.ask("chains", chains)
+                yield label, "steps/s", 1 / statistics.median(worker.hear() for _ in range(chains))
 
 
 ALTERNATIVES = {
-    "treadle": [{"concurrency": n} for n in (128, 256, 1024)],
+    "treadle": [{"concurrency": n} for n in (256, 1024, 2048)],
     "huey": [{"threads": 2}, {"threads": 4}],
     "pgqueuer": [{"batch": 250}, {"batch": 2500}, {"pool": True}],
     "dramatiq": [{"threads": 2}, {"threads": 8}, {"threads": 128}, {"prefetch": 64}],
@@ -123,4 +166,4 @@ def tuning(venue):
             runs = venue.scaled(200)
             yield entrant.label, "runs/s", runs / flow_seconds(venue, entrant, "diamonds", runs)
         else:
-            yield entrant.label, "jobs/s", drain_rate(venue, entrant, venue.scaled(10_000))
+            yield entrant.label, "jobs/s", drain_rate(venue, entrant)

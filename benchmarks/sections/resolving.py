@@ -10,7 +10,7 @@ def resolving(venue):
     idle worker until every result is read and checked."""
     turns, runs = venue.scaled(1000), venue.scaled(200)
     for entrant in venue.turns([TREADLE, *[DBOS] * (venue.kind != "redis")]):
-        seconds = flow_seconds(venue, entrant, "chains", runs)
+        seconds = flow_seconds(venue, entrant, "decisions", runs)
         yield f"{entrant.label}, ten steps", "runs/s", runs / seconds
         if entrant is TREADLE:
             yield "1,000 turns", "s", flow_seconds(venue, entrant, "loop", turns)

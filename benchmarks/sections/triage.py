@@ -14,7 +14,7 @@ _FINISHED_PER_FAILED = 10
 
 def _call(n):
     if n % (_FINISHED_PER_FAILED + 1):
-        return jobs.echo.bind(n)
+        return jobs.bound(n)
     return jobs.unreachable.bind({"tenant": f"tenant-{n % 1000}", "customer": f"c-{n}"})
 
 
