@@ -11,6 +11,7 @@ from treadle.model.gates import FOREVER, LIMIT_KINDS, Cause
 from treadle.model.records import (
     ANY_REVISION,
     Answer,
+    Cap,
     ClaimOutcome,
     DocumentChange,
     Effect,
@@ -88,7 +89,7 @@ def constants(first: int, as_set: Callable[[list[str]], str]) -> Blanks:
     blanks["LIMIT_KINDS"] = ", ".join(f"'{kind}'" for kind in LIMIT_KINDS)
     for name, members in _SETS.items():
         blanks[name] = as_set(sorted(f"'{member}'" for member in members))
-    for record in (*_RECORDS, Feedback, LimitChange, PastAttempt):
+    for record in (*_RECORDS, Cap, Feedback, LimitChange, PastAttempt):
         blanks |= positions(record.__name__, record._fields, first)
     return blanks
 

@@ -28,8 +28,14 @@ for place, queue in ipairs(scope.order or {}) do places[queue] = place end
 local turn_size, turn
 local queue_of = {} -- subqueue -> its queue, or false if it is out of scope
 local room = {}     -- queue -> how many more claims it allows
+local caps = {}     -- name -> {left}, shared by the names of one cap
 local offered = {}  -- the lanes that have been in the heap
 local shut = {}     -- the keys of the gates that were found shut
+
+for _, cap in ipairs(scope.caps) do
+  local shared = {left = cap[$Cap.most]}
+  for _, name in ipairs(cap[$Cap.names]) do caps[name] = shared end
+end
 
 local function room_in(queue)
   local settings = cjson.decode(redis.call('HGET', keys.queues, queue) or '{}')
@@ -207,6 +213,7 @@ local function examine(from)
     spend_effort()
     return update(from)
   end
+  if caps[job.name] and caps[job.name].left == 0 then return heap.pop(from) end
   if offer.gate_set and offer.turn ~= offer.gate_set.turn then return update(from) end
   if job.root then runs.catch_up(job) end
   if job.deadline then timers.check_deadline(job) end
@@ -295,6 +302,7 @@ function offers.take()
     lanes.send_to_back(from[1].gate_set)
   end
   room[job.queue] = room[job.queue] - 1
+  if caps[job.name] then caps[job.name].left = caps[job.name].left - 1 end
   cursors.skip(from[1].cursor)
   update(from)
   return job
