@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.proxy import Proxy
-from treadle.stores.postgres import wakeups as postgres_wakeups
+from treadle.stores import listener
 from treadle.stores.postgres import wire
 from treadle.stores.redis import server
 from treadle.stores.redis import wakeups as redis_wakeups
@@ -42,5 +42,4 @@ def impatient(monkeypatch):
     ):
         monkeypatch.setattr(module, name, 0.5)
     monkeypatch.setattr(server, "_RETRY_FOR", 1.5)
-    monkeypatch.setattr(postgres_wakeups, "_PING_EVERY", 0.1)
-    monkeypatch.setattr(redis_wakeups, "_PING_AFTER", 0.1)
+    monkeypatch.setattr(listener, "PING_EVERY", 0.1)

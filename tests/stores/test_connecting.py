@@ -1,13 +1,10 @@
-"""Opening and closing a store, namespaces, and wake-ups."""
+"""Opening and closing a store, and namespaces."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.stores.kit import Log, Worker, idempotent, ids, job, slots, states
-from tests.support.waiting import eventually
-from treadle.model.ids import new_id
+from tests.stores.kit import Log, Worker, idempotent, job, slots, states
 from treadle.model.records import DocumentChange
 from treadle.support.errors import StoreUnavailable
 
@@ -69,25 +66,3 @@ def test_threads_share_one_store(store):
     with ThreadPoolExecutor(6) as pool:
         done = [name for names in pool.map(work, range(6)) for name in names]
     assert len(done) == len(set(done)) == 90
-
-
-@pytest.mark.parametrize("same", [True, False], ids=["this connection", "another"])
-def test_wake_ups_tell_of_new_work_until_they_are_stopped(store, worker, connect, same):
-    producer = store if same else connect()
-    stopped, listening = threading.Event(), threading.Event()
-
-    def hears(event):  # A wake-up may be lost while `listen` is still connecting.
-        producer.enqueue([job(new_id())])
-        return event.wait(0.05)
-
-    stop = store.listen(stopped.set)
-    eventually(lambda: hears(stopped))
-    stop()
-    stop = store.listen(listening.set)
-    eventually(lambda: hears(listening))
-    stopped.clear()
-    listening.clear()
-    eventually(lambda: hears(listening))
-    stop()
-    assert not stopped.is_set()
-    assert ids(worker.claim())

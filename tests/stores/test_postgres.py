@@ -34,11 +34,10 @@ from tests.support.waiting import eventually
 from treadle.model.ids import new_id
 from treadle.model.records import Query
 from treadle.model.time import DAY
-from treadle.stores import open_store
+from treadle.stores import listener, open_store
 from treadle.stores.contract import FORMAT
 from treadle.stores.postgres import schema, wire
 from treadle.stores.postgres import store as writing
-from treadle.stores.postgres import wakeups as postgres_wakeups
 from treadle.support.errors import StoreUnavailable, UsageError
 
 pytestmark = [pytest.mark.stores("postgres"), pytest.mark.usefixtures("kind")]
@@ -63,7 +62,7 @@ def impatient(monkeypatch):
     """The same retries and timeouts, over less time."""
     monkeypatch.setattr(wire, "OPERATION_TIMEOUT", 2.5)
     monkeypatch.setattr(wire, "SILENCE_TIMEOUT", 1.0)
-    monkeypatch.setattr(postgres_wakeups, "_PING_EVERY", 0.1)
+    monkeypatch.setattr(listener, "PING_EVERY", 0.1)
 
 
 class Proxy:

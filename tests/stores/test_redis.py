@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 from treadle.model.ids import new_id
 from treadle.model.records import Query
 from treadle.model.time import DAY
-from treadle.stores import open_store
+from treadle.stores import listener, open_store
 from treadle.stores.redis import server
 from treadle.stores.redis import wakeups as redis_wakeups
 from treadle.stores.support import sources
@@ -44,7 +44,7 @@ def impatient(monkeypatch):
     monkeypatch.setattr(server, "_RETRY_FOR", 0.7)
     monkeypatch.setattr(server, "REPLY_TIMEOUT", 0.5)
     monkeypatch.setattr(redis_wakeups, "REPLY_TIMEOUT", 0.3)
-    monkeypatch.setattr(redis_wakeups, "_PING_AFTER", 0.1)
+    monkeypatch.setattr(listener, "PING_EVERY", 0.1)
 
 
 @pytest.fixture

@@ -1,8 +1,5 @@
 """What is particular to SQLite: its file, and how much work its statements do."""
 
-import multiprocessing
-import os
-import signal
 from contextlib import closing
 
 import apsw
@@ -114,20 +111,6 @@ def test_each_store_in_memory_is_its_own_and_survives_closing():
     store.close()
     assert Worker(store).work_off() == ["b.0", "r"]
     assert (store.location, open_store("memory://").counts()) == ("memory://", [])
-
-
-def test_the_fifo_of_a_killed_worker_is_taken_down(store, path):
-    def listen_and_die():
-        store.listen(lambda: None)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    child = multiprocessing.get_context("fork").Process(target=listen_and_die)
-    child.start()
-    child.join()
-    fifos = path.with_name("treadle.db-wake")
-    assert len(list(fifos.iterdir())) == 1
-    store.enqueue([job("a")])
-    assert list(fifos.iterdir()) == []
 
 
 def test_a_batch_may_be_larger_than_any_value_that_sqlite_takes(store, worker):

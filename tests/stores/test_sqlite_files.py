@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import tarfile
+import threading
 from contextlib import closing
 
 import apsw
@@ -33,8 +34,13 @@ def path(tmp_path):
 
 
 def modes(path):
-    found = [*path.parent.glob("treadle.db*"), *path.parent.glob("treadle.db-wake/*")]
-    return sorted(stat.S_IMODE(file.stat().st_mode) for file in found)
+    return [stat.S_IMODE(file.stat().st_mode) for file in path.parent.glob("treadle.db*")]
+
+
+def listen(store, stack):
+    listening = threading.Event()
+    stack.callback(store.listen(listening.set))
+    assert listening.wait(30)
 
 
 def contents(path):
@@ -43,9 +49,9 @@ def contents(path):
 
 def test_new_files_are_private(store, path, stack):
     stack.callback(os.umask, os.umask(0))
-    stack.callback(store.listen(lambda: None))
+    listen(store, stack)
     store.enqueue([job("a")])
-    assert modes(path) == [0o600] * 4 + [0o700]
+    assert modes(path) == [0o600] * 4
 
 
 def test_a_mode_that_the_owner_sets_is_kept_and_passed_on(store, path, stack):
@@ -54,8 +60,8 @@ def test_a_mode_that_the_owner_sets_is_kept_and_passed_on(store, path, stack):
     store.close()
     path.chmod(0o660)
     store.enqueue([job("b")])
-    stack.callback(store.listen(lambda: None))
-    assert modes(path) == [0o660] * 4 + [0o770]
+    listen(store, stack)
+    assert modes(path) == [0o660] * 4
 
 
 @pytest.mark.parametrize("by", ["age", "id"])

@@ -56,6 +56,7 @@ commit, join in order of arrival.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from threading import Event
 from typing import Any, TypeAlias
 
 from treadle.model.records import (
@@ -293,11 +294,14 @@ class Store(ABC):
         """Give back a slot from `acquire`, if it is still held."""
 
     @abstractmethod
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
+    def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         """Call `wake`, from any thread, when there may be new work. Returns what stops that.
 
         That includes room that has come free at a gate or in a limited queue.
         A wake-up may be lost, so a worker also polls.
+
+        While `idle` is clear, no wake-up is wanted, and producers soon stop paying for them. If
+        any was held back, one comes when it is set.
         """
 
     # Reading

@@ -37,6 +37,7 @@ from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
 from treadle.worker.outbox import Batch, Outbox
 from treadle.worker.output import PendingOutput
+from treadle.worker.pace import Pace
 from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.publisher import EventPublisher
 from treadle.worker.quarantine import Quarantine
@@ -89,6 +90,7 @@ class Dispatcher:
         self._marked_stopping = False
         self._inbox: SimpleQueue[ClaimOutcome | None] = SimpleQueue()
         self.outbox = Outbox()
+        self.pace = Pace()
         self.output = PendingOutput(self.wake)
         self._changed: dict[RunningJob, None] = {}
         self._next_audit = 0.0
@@ -166,9 +168,10 @@ class Dispatcher:
         self.last_exchange = time.monotonic()
         self.exhausted = len(reply.claims) < free
         self._capacity.ask_again = len(reply.claims) == free > 0 and self._free_slots() > 0
+        look_again = self.pace.note(free, len(reply.claims))
         if outbox.outcomes or self._capacity.ask_again:
             return 0
-        poll = POLL if self.executions else _IDLE_POLL
+        poll = min(POLL if self.executions else _IDLE_POLL, look_again)
         due = poll if reply.wake_in is None else min(poll, reply.wake_in / SECOND)
         return min(due - (time.monotonic() - began), self.deliverer.due_in())
 

@@ -238,7 +238,7 @@ class Worker:
         for service, pause in services:
             service.start(pause)
             parts.callback(service.stop)
-        parts.callback(store.listen(dispatcher.wake))
+        parts.callback(store.listen(dispatcher.wake, dispatcher.pace.idle))
         claim_loop = threading.Thread(
             target=self._run, args=[dispatcher], name="treadle-dispatcher", daemon=True
         )

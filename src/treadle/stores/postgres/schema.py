@@ -115,7 +115,7 @@ class Schema:
                 "itself; choose another"
             )
         self.name = f'"{namespace}"'
-        self.channel = f'"treadle {namespace}"'
+        self.channel = f"treadle {namespace}"
         self._namespace = namespace
         self._location = location
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from threading import Event
 from time import monotonic_ns
 from typing import Any
 
@@ -27,12 +28,13 @@ from treadle.model.records import (
 )
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT, Clock, Opener
+from treadle.stores.listener import Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.reader import PostgresReader, events_in, origin_and_snapshot
 from treadle.stores.postgres.schema import Schema
 from treadle.stores.postgres.source import Source
-from treadle.stores.postgres.wakeups import Wakeups
+from treadle.stores.postgres.wakeups import Notifications
 from treadle.stores.postgres.wire import Deadline, decode, encode
 from treadle.stores.support import dependents_of, receipts_for
 from treadle.support.batching import batches
@@ -175,8 +177,9 @@ class PostgresStore(PostgresReader):
     def release(self, job_id: str, key: str, holder: str) -> None:
         self._call("release", id=job_id, key=key, holder=holder)
 
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        return Wakeups(self._source, self._schema.channel, wake).stop
+    def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
+        connect = partial(Notifications, self._source, self._schema.channel)
+        return Listener(connect, lambda _: wake(), idle).stop
 
     def pause_queue(self, name: str, paused: bool) -> None:
         self._call("pause_queue", name=name, paused=paused)

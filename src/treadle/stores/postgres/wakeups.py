@@ -1,68 +1,65 @@
-"""Hearing that there may be work: a thread that listens on a connection, and keeps one open."""
+"""Hearing `NOTIFY`. `sql/wakeups.sql` sends it, and explains the locks."""
 
-import os
 import selectors
 import socket
-import threading
-from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing
 
-import psycopg
+from psycopg.errors import ReadOnlySqlTransaction
 
+from treadle.stores.listener import Subscription, Unheard
 from treadle.stores.postgres.source import Source
-from treadle.stores.postgres.wire import Connection, Deadline, ask, connect, is_pooled, is_read_only
-from treadle.support.errors import TreadleError
+from treadle.stores.postgres.wire import Deadline, ask, connect, is_pooled, is_read_only
 
-_PING_EVERY = 3.0
-"""Seconds. Only asking shows whether a quiet connection is still there."""
-_RECONNECT_EVERY = 0.25
+# A long transaction is not waited for. What it commits is found by the next poll.
+_SUBSCRIBE = """\
+LISTEN "{channel}";
+SET LOCAL lock_timeout = '100ms';
+DO $$ BEGIN
+    PERFORM pg_advisory_lock_shared(hashtext('{channel}'), 0);
+    PERFORM pg_advisory_xact_lock(hashtext('{channel}'), 1);
+EXCEPTION WHEN lock_not_available THEN
+END $$"""
+_UNSUBSCRIBE = "UNLISTEN *; SELECT pg_advisory_unlock_shared(hashtext('{channel}'), 0)"
 
 
-class Wakeups:
-    def __init__(self, source: Source, channel: str, wake: Callable[[], None]) -> None:
-        self._source = source
+class Notifications(Subscription):
+    def __init__(self, source: Source, channel: str) -> None:
         self._channel = channel
-        self._wake = wake
-        self._process = os.getpid()
-        self._stopped = threading.Event()
-        self._stop_reader, self._stop_writer = socket.socketpair()
-        self._thread = threading.Thread(target=self._run, name="treadle-wakeups", daemon=True)
-        self._thread.start()
+        with ExitStack() as parts:
+            self._connection = parts.enter_context(closing(connect(source.open, Deadline())))
+            if is_pooled(self._connection):  # It would lend the listening connection to others.
+                raise Unheard
+            interruptions, self._interrupter = map(parts.enter_context, socket.socketpair())
+            self._selector = parts.enter_context(selectors.DefaultSelector())
+            self._selector.register(self._connection.pgconn.socket, selectors.EVENT_READ)
+            self._selector.register(interruptions, selectors.EVENT_READ)
+            self._parts = parts.pop_all()
 
-    def stop(self) -> None:
-        if self._process == os.getpid() and not self._stopped.is_set():
-            self._stopped.set()
-            with self._stop_writer, suppress(OSError):
-                self._stop_writer.send(b"!")
-            self._thread.join(1)  # On a silent connection it ends later, without waking anyone.
+    def subscribe(self) -> None:
+        self._ask(_SUBSCRIBE.format(channel=self._channel))
 
-    def _run(self) -> None:
-        with self._stop_reader:
-            while not self._stopped.is_set():
-                with (
-                    suppress(psycopg.Error, TreadleError),
-                    closing(connect(self._source.open, Deadline())) as connection,
-                ):
-                    # A pooler would lend the listening connection to others, so workers only poll.
-                    if is_pooled(connection):
-                        return
-                    self._listen(connection)
-                self._stopped.wait(_RECONNECT_EVERY)
+    def unsubscribe(self) -> None:
+        self._ask(_UNSUBSCRIBE.format(channel=self._channel))
 
-    def _listen(self, connection: Connection) -> None:
-        link = connection.pgconn
-        ask(connection, Deadline(), f"LISTEN {self._channel}".encode())
-        with selectors.DefaultSelector() as selector:
-            selector.register(link.socket, selectors.EVENT_READ)
-            selector.register(self._stop_reader, selectors.EVENT_READ)
-            notified = True  # Jobs may have come while nobody was listening.
-            while not self._stopped.is_set() and not is_read_only(connection):
-                while link.notifies():
-                    notified = True
-                if notified:
-                    self._wake()
-                    notified = False
-                if selector.select(_PING_EVERY):
-                    link.consume_input()
-                else:
-                    ask(connection, Deadline(), b"SELECT 1")
+    def receive(self, seconds: float) -> list[str]:
+        if not (messages := self._received()) and self._selector.select(seconds):
+            self._connection.pgconn.consume_input()
+            return self._received()
+        return messages
+
+    def ping(self) -> None:
+        self._ask("SELECT 1")
+
+    def interrupt(self) -> None:
+        self._interrupter.send(b"!")
+
+    def close(self) -> None:
+        self._parts.close()
+
+    def _received(self) -> list[str]:
+        return [message.extra.decode() for message in iter(self._connection.pgconn.notifies, None)]
+
+    def _ask(self, sql: str) -> None:
+        ask(self._connection, Deadline(), sql.encode())
+        if is_read_only(self._connection):
+            raise ReadOnlySqlTransaction("another server may have become the primary")

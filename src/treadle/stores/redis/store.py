@@ -7,6 +7,7 @@ before it returns; if the process dies first, any worker does.
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from threading import Event
 from typing import Any
 
 from treadle.events.logs import logger
@@ -28,6 +29,7 @@ from treadle.model.records import (
 )
 from treadle.model.time import MINUTE, Micros
 from treadle.stores.contract import FORMAT, Clock, Opener
+from treadle.stores.listener import Listener
 from treadle.stores.redis import uploads, wakeups
 from treadle.stores.redis.reader import RedisReader
 from treadle.stores.redis.refusals import Denied, OutOfMemory
@@ -239,8 +241,9 @@ class RedisStore(RedisReader):
     def release(self, job_id: str, key: str, holder: str) -> None:
         self._server.run("release", id=job_id, key=key, holder=holder)
 
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        return wakeups.listen(self._server.client, f"{self._server.prefix}wakeups", wake)
+    def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
+        connect = partial(wakeups.Channel, self._server.client, f"{self._server.prefix}wakeups")
+        return Listener(connect, lambda _: wake(), idle).stop
 
     def pause_queue(self, name: str, paused: bool) -> None:
         self._server.run("set_queue", name=name, setting="paused", value=paused)

@@ -1,52 +1,57 @@
-"""Hearing, over pub/sub, that there may be new work."""
+"""Hearing what scripts publish."""
 
-import threading
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
 from typing import Any
 
+from treadle.stores.listener import Subscription
 from treadle.stores.redis.server import REPLY_TIMEOUT
 
 _POLL = 0.2
-"""Seconds that the thread waits for a message at a time, and so how long it takes to stop."""
-_PING_AFTER = 3.0
+"""Seconds that it waits for a message at a time, and so how long it takes to stop."""
 
 
-def listen(client: Any, channel: str, wake: Callable[[], None]) -> Callable[[], None]:
-    stopped = threading.Event()
+class Channel(Subscription):
+    def __init__(self, client: Any, name: str) -> None:
+        self._pubsub = client.pubsub()
+        self._name = name
+        self._messages: list[str] = []
 
-    def follow() -> None:
-        while not stopped.is_set():
-            # Closing a client under a reader raises all sorts. Polling covers for lost wake-ups.
-            with suppress(Exception), closing(client.pubsub()) as subscription:
-                subscription.subscribe(channel)
-                _relay(subscription, wake, stopped)
-            stopped.wait(_POLL)
+    def subscribe(self) -> None:
+        self._pubsub.subscribe(self._name)
+        self._await("subscribe")
 
-    thread = threading.Thread(target=follow, name="treadle-wakeups", daemon=True)
-    thread.start()
+    def unsubscribe(self) -> None:
+        self._pubsub.unsubscribe(self._name)
+        self._await("unsubscribe")
 
-    def stop() -> None:
-        stopped.set()
-        if thread is not threading.current_thread():
-            thread.join(5 * _POLL)
+    def receive(self, seconds: float) -> list[str]:
+        if not self._messages:
+            self._read(min(seconds, _POLL))
+        messages, self._messages = self._messages, []
+        return messages
 
-    return stop
+    def ping(self) -> None:
+        if self._pubsub.subscribed:
+            self._pubsub.ping()
+            self._await("pong")
 
+    def interrupt(self) -> None:
+        """redis-py has no way, so `receive` never waits long."""
 
-def _relay(subscription: Any, wake: Callable[[], None], stopped: threading.Event) -> None:
-    """Returns when stopped, or when the connection has gone silent."""
-    heard_at, pinged = time.monotonic(), False
-    while time.monotonic() < heard_at + _PING_AFTER + REPLY_TIMEOUT:
-        message = subscription.get_message(timeout=_POLL)
-        if stopped.is_set():
-            return
-        if message:
-            heard_at, pinged = time.monotonic(), False
-            # Subscribing wakes the worker too, for the jobs that came while it was away.
-            if message["type"] in ("message", "subscribe"):
-                wake()
-        elif not pinged and time.monotonic() > heard_at + _PING_AFTER:
-            subscription.ping()
-            pinged = True
+    def close(self) -> None:
+        self._pubsub.close()
+
+    def _await(self, reply: str) -> None:
+        give_up = time.monotonic() + REPLY_TIMEOUT
+        while self._read(_POLL) != reply:
+            if time.monotonic() > give_up:
+                raise TimeoutError
+
+    def _read(self, seconds: float) -> str | None:
+        """Returns the type of what came, and keeps it if it is a message."""
+        if not (reply := self._pubsub.get_message(timeout=seconds)):
+            return None
+        if reply["type"] == "message":
+            text = reply["data"]
+            self._messages.append(text if isinstance(text, str) else text.decode())
+        return str(reply["type"])

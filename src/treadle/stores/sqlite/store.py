@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeVar, cast
 
 from treadle.model.records import (
@@ -29,7 +30,7 @@ from treadle.stores.sqlite.database import Database
 from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.lifecycle import Lifecycle
 from treadle.stores.sqlite.reader import SqliteReader
-from treadle.stores.sqlite.wakeups import Wakeups
+from treadle.stores.sqlite.wakeups import WORK, Wakeups
 from treadle.stores.support import batch_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -199,8 +200,8 @@ class SqliteStore(SqliteReader):
         with self._database.write() as sql:
             sql.run("free_slot", key, job_id, holder)
 
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        return self._wakeups.listen(wake)
+    def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
+        return self._wakeups.listen(WORK, lambda _: wake(), idle)
 
     @_writes
     def pause_queue(self, name: str, paused: bool) -> None:
@@ -259,3 +260,4 @@ class SqliteStore(SqliteReader):
 
     def close(self) -> None:
         self._database.close()
+        self._wakeups.close()

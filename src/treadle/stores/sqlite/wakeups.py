@@ -1,86 +1,157 @@
-"""Waking the workers of a SQLite store. Each listens on a FIFO in a folder beside the file."""
+"""Messages between the processes of a SQLite store: datagrams on the loopback interface.
 
-import errno
+Processes that share the file but not the network, such as two containers, do not hear each other.
+They find what the others did when they next poll.
+"""
+
 import os
-import threading
+import socket
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
+from threading import Event
 
-from treadle.model.ids import new_id
+from treadle.stores.listener import Hear, Listener, Subscription
 from treadle.stores.sqlite.files import mode_of
+from treadle.stores.sqlite.listeners_file import Address, ListenersFile
+
+WORK = b"w"
+_NO_CHANNEL = b"\0"
+_LOOPBACK = "127.0.0.1"
+_MOST_BYTES = 8192
+"""In one datagram. macOS takes little more."""
+_CHECK_EVERY = 1.0
+"""Seconds between a sender's checks that the listeners' file has not been replaced."""
 
 
 class Wakeups:
     def __init__(self, database: Path | None) -> None:
         self._database = database
-        self._folder = f"{database}-wake" if database else None
-        self._local: list[Callable[[], None]] = []
-        self._own: dict[str, int] = {}
-        """For each FIFO that this object listens on, its process. Only a fork writes to it."""
+        self._local: dict[bytes, tuple[bytes, int, Hear, Event | None]] = {}
+        """By its secret, each listener of this object, which is called without a datagram."""
+        self._sender: _Sender | None = None
 
     def wake_workers(self) -> None:
-        """Never fails: a worker that misses this finds the work when it next polls."""
-        for wake in tuple(self._local):
-            wake()
-        if self._folder and os.access(self._folder, os.R_OK):
-            with suppress(OSError), os.scandir(self._folder) as fifos:
-                for fifo in fifos:
-                    if self._own.get(fifo.name) != os.getpid() and not fifo.name.startswith("."):
-                        _wake(fifo.path)
+        self.send(WORK, "")
 
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        self._local.append(wake)
-        close_fifo = None
-        if self._database and self._folder:
-            with suppress(OSError):  # Not every file system has FIFOs.
-                close_fifo = self._listen_on(Path(self._folder), mode_of(self._database), wake)
+    def send(self, channel: bytes, text: str) -> None:
+        """Never fails, as the commit has been made. Those who miss it also poll."""
+        told = []
+        for secret, (its_channel, process, hear, wanted) in tuple(self._local.items()):
+            is_wanted = its_channel == channel and (not wanted or wanted.is_set())
+            if is_wanted and process == os.getpid():
+                told.append(secret)
+                hear(text)
+        try:
+            if sender := self._current_sender():
+                for address in sender.file.listeners(channel):
+                    if address.secret not in told:
+                        sender.send(address, text)
+        except OSError:
+            pass
+
+    def listen(self, channel: bytes, hear: Hear, wanted: Event | None = None) -> Callable[[], None]:
+        secret = os.urandom(8)
+        database = self._database
+        listener = database and Listener(partial(_Port, database, channel, secret), hear, wanted)
+        # Only a `Listener` makes up for what was not wanted, so without one everything is.
+        self._local[secret] = (channel, os.getpid(), hear, wanted if listener else None)
 
         def stop() -> None:
-            self._local.remove(wake)
-            if close_fifo:
-                close_fifo()
+            self._local.pop(secret, None)
+            if listener:
+                listener.stop()
 
         return stop
 
-    def _listen_on(self, folder: Path, mode: int, wake: Callable[[], None]) -> Callable[[], None]:
-        """Whoever may use the database may wake its workers, whatever the umask."""
-        # It is hidden until it is open, or a producer would delete it as a dead worker's.
-        name = new_id()
-        hidden = folder / f".{name}"
-        with suppress(FileExistsError):
-            folder.mkdir(0o700)
-            folder.chmod(mode | (mode & 0o444) >> 2)  # Those who may read it may enter it.
-        os.mkfifo(hidden, 0o600)
-        descriptor = os.open(hidden, os.O_RDWR)
-        os.fchmod(descriptor, mode)
-        self._own[name] = os.getpid()
-        fifo = hidden.rename(folder / name)
+    def close(self) -> None:
+        self._sender = None
 
-        def relay() -> None:
-            while b"x" not in os.read(descriptor, 4096):
-                wake()
-
-        thread = threading.Thread(target=relay, name="treadle-wakeups", daemon=True)
-        thread.start()
-
-        def close_fifo() -> None:
-            fifo.unlink(missing_ok=True)
-            del self._own[name]
-            os.write(descriptor, b"x")
-            thread.join()
-            os.close(descriptor)
-
-        return close_fifo
+    def _current_sender(self) -> "_Sender | None":
+        """`None` until there has been a listener."""
+        sender = self._sender
+        if self._database and not (sender and sender.is_current()):
+            path = _path_beside(self._database)
+            sender = self._sender = _Sender(path) if os.access(path, os.W_OK) else None
+        return sender
 
 
-def _wake(fifo: str) -> None:
-    try:
-        descriptor = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
-    except OSError as error:
-        if error.errno == errno.ENXIO:  # Nobody reads it: its worker was killed.
-            Path(fifo).unlink(missing_ok=True)
-        return
-    with suppress(OSError):  # A full FIFO will wake its reader anyway.
-        os.write(descriptor, b".")
-    os.close(descriptor)
+class _Sender:
+    """Threads share it, so it is closed only when nothing refers to it."""
+
+    _socket: socket.socket | None = None
+
+    def __init__(self, path: str) -> None:
+        self.file = ListenersFile(Path(path))
+        self._check_at = 0.0
+        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self._socket.setblocking(False)
+        self._socket.bind((_LOOPBACK, 0))  # Otherwise sending would bind it to every interface.
+
+    def __del__(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    def is_current(self) -> bool:
+        if (now := time.monotonic()) < self._check_at:
+            return True
+        self._check_at = now + _CHECK_EVERY
+        return self.file.is_in_place()
+
+    def send(self, address: Address, text: str) -> None:
+        assert self._socket
+        with suppress(OSError):
+            self._socket.sendto(address.secret + text.encode(), (_LOOPBACK, address.port))
+
+
+class _Port(Subscription):
+    def __init__(self, database: Path, channel: bytes, secret: bytes) -> None:
+        self._channel, self._wanted = channel, _NO_CHANNEL
+        with ExitStack() as parts:
+            self._socket = parts.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            self._socket.bind((_LOOPBACK, 0))
+            self._address = Address(self._socket.getsockname()[1], secret)
+            file = ListenersFile.create(Path(_path_beside(database)), mode_of(database))
+            self._file = parts.enter_context(closing(file))
+            self._place = file.free_place()
+            file.hold(self._place, self._address, _NO_CHANNEL)
+            self._parts = parts.pop_all()
+
+    def subscribe(self) -> None:
+        self._wanted = self._channel
+        self.ping()
+
+    def unsubscribe(self) -> None:
+        self._wanted = _NO_CHANNEL
+        self.ping()
+
+    def receive(self, seconds: float) -> list[str]:
+        self._socket.settimeout(seconds)
+        try:
+            datagram = self._socket.recv(_MOST_BYTES)
+        except TimeoutError:
+            return []
+        text = datagram.removeprefix(self._address.secret)
+        return [text.decode()] if len(text) < len(datagram) else []
+
+    def ping(self) -> None:
+        if not (self._has_place() and self._file.is_in_place()):
+            raise OSError("the listener has lost its place")
+        self._file.hold(self._place, self._address, self._wanted)
+
+    def interrupt(self) -> None:
+        self._socket.sendto(b"!", (_LOOPBACK, self._address.port))
+
+    def close(self) -> None:
+        with self._parts:
+            if self._has_place():
+                self._file.release(self._place)
+
+    def _has_place(self) -> bool:
+        return self._file.holder(self._place) == self._address
+
+
+def _path_beside(database: Path) -> str:
+    return f"{database}-listeners"

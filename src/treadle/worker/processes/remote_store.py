@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from threading import Event
 from typing import Any, TypeVar, cast
 
 from treadle.model.records import DocumentChange, NewJob
@@ -36,8 +37,8 @@ class RemoteStore(Store):
     def create_documents_within(self, connection: object, changes: Sequence[DocumentChange]) -> Any:
         return self._own.create_documents_within(connection, changes)
 
-    def listen(self, wake: Callable[[], None]) -> Callable[[], None]:
-        return self._own.listen(wake)
+    def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
+        return self._own.listen(wake, idle)
 
     def opener(self) -> Opener | None:
         """No other process can open this store, which is reached through the child's pipe."""

@@ -28,16 +28,6 @@ CREATE OR REPLACE FUNCTION may_write() RETURNS bool LANGUAGE sql STABLE AS $$
         AND has_table_privilege('jobs', 'UPDATE')
 $$;
 
--- Wakes the workers when the transaction commits. Many calls in one transaction send one wake-up.
--- Transactions that notify commit one at a time and cannot be prepared for a two-phase commit, so
--- the jobs of a caller's transaction are left for the workers' next poll.
-CREATE OR REPLACE FUNCTION wake_workers() RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF in_own_transaction() THEN
-        NOTIFY {channel};
-    END IF;
-END $$;
-
 -- A condition that is always true, for the WHERE of a statement over very many rows. Every so many
 -- rows it sends the client a message, so that long work is not taken for a dead connection.
 CREATE OR REPLACE FUNCTION keepalive(n bigint) RETURNS bool LANGUAGE sql AS $$

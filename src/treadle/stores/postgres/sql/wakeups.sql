@@ -1,0 +1,23 @@
+-- Telling other processes that there is something to look at.
+--
+-- Transactions that notify commit one at a time, so none does unless somebody is listening. Each
+-- channel has two advisory locks. Every listener shares lock 0, which shows that it is there. A
+-- transaction that has found nobody shares lock 1 until it commits, and a new listener waits for
+-- those before it first looks at the store. So it either sees a commit or is notified of it.
+
+-- A transaction that has notified cannot be prepared for a two-phase commit. So what a caller's
+-- transaction does is left for the next poll.
+CREATE OR REPLACE FUNCTION has_listeners(channel text) RETURNS bool LANGUAGE sql AS $$
+    SELECT in_own_transaction() AND NOT (
+        pg_try_advisory_xact_lock_shared(hashtext(channel), 1)
+        AND pg_try_advisory_lock(hashtext(channel), 0) AND pg_advisory_unlock(hashtext(channel), 0)
+    )
+$$;
+
+-- Wakes idle workers when the transaction commits. Many calls in one transaction send one wake-up.
+CREATE OR REPLACE FUNCTION wake_workers() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF has_listeners('{channel}') THEN
+        NOTIFY "{channel}";
+    END IF;
+END $$;
