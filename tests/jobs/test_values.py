@@ -287,6 +287,17 @@ def test_parsing_that_loses_nothing_is_welcome(memory_app, annotation, value, pa
     assert echo_job(memory_app, annotation).run(value) == parsed
 
 
+def test_a_payload_is_parsed_once_though_its_parameters_share_classes(memory_app, monkeypatch):
+    @memory_app.job
+    def graft(root: Tree, twigs: list[Tree], cat: Cat, other: Cat, note="") -> None: ...
+
+    tree = Tree(children=[Tree(children=[], weight=2)], weight=1)
+    given = {"root": tree, "twigs": [tree], "cat": Cat(lives=1), "other": Cat(lives=2)}
+    payload, _ = graft._spec.signature.dump(given)
+    monkeypatch.delattr("treadle.serialization.signature.from_json")
+    assert graft._spec.signature.load(payload) == given
+
+
 def test_any_json_comes_back_equal():
     echo = echo_job(App("memory://"), Any)
     leaves = st.none() | st.booleans() | st.integers() | st.text()

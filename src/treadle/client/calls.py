@@ -11,9 +11,9 @@ from treadle.events.bus import announce_enqueued
 from treadle.jobs.keys import key
 from treadle.jobs.options import Settings, dump_stored
 from treadle.jobs.spec import Spec
-from treadle.model.ids import new_id
+from treadle.model.ids import new_id, new_ids
 from treadle.model.records import NewJob, Receipt, Unique, Uniqueness
-from treadle.model.time import micros
+from treadle.model.time import Micros, micros
 from treadle.runtime.registry import Registry
 from treadle.serialization.codec import MAX_WRITE
 from treadle.serialization.signature import Arguments
@@ -29,7 +29,7 @@ class Call(Generic[R_co]):
     `job.bind(...)` makes one, for `app.enqueue_many` or a schedule.
     """
 
-    __slots__ = ("_delay", "_gates", "_payload", "_registry", "_settings", "_spec", "_unique")
+    __slots__ = ("_fields", "_registry", "_settings", "_spec")
 
     def __init__(
         self, registry: Registry, spec: Spec, settings: Settings, given: Arguments
@@ -39,62 +39,74 @@ class Call(Generic[R_co]):
                 f"{spec.name}: {', '.join(settings.step)} only means something on a step; "
                 "use .step() inside a workflow, or leave it out"
             )
-        self._registry, self._spec, self._settings = registry, spec, settings.for_call(given)
-        self._payload, arguments = spec.signature.dump(given)
+        settings = settings.for_call(given)
+        self._registry, self._spec, self._settings = registry, spec, settings
+        payload, arguments = spec.signature.dump(given)
         spec.signature.result  # noqa: B018 - an annotation that cannot be stored is refused now
-        self._gates = spec.gates(arguments) if spec.is_gated else ()
-        self._delay = settings.delay
-        self._unique = None
-        if settings.idempotency_key is not None:
-            if spec.debounce:
-                raise UsageError(
-                    f"{spec.name} is debounced, which already merges repeats; "
-                    "leave out idempotency_key"
-                )
-            name = key("idempotency", spec.name, settings.idempotency_key)
-            self._unique = Unique(name, Uniqueness.IDEMPOTENT, settings.idempotency_ttl)
-        elif spec.debounce:
-            self._unique = spec.debounce_key(spec.debounce, arguments)
-            if spec.debounce.mode == "trailing":
-                self._delay += micros(spec.debounce.wait)
+        gates = spec.gates(arguments) if spec.limits else ()
+        unique, delay = None, settings.delay
+        if spec.debounce or settings.idempotency_key is not None:
+            unique, delay = self._merging(arguments)
+        self._fields = (
+            spec.name, settings.queue, settings.priority or 0, payload,
+            dump_stored(settings.stored), spec.kind, delay, settings.at, settings.expires_in,
+            gates, unique, None,
+        )  # fmt: skip
+        """Those of a `NewJob`, after its id."""
 
     def __repr__(self) -> str:
         return f"<Call of {self._spec.name}>"
 
-    def _new_job(self, *, merged: bool = True) -> NewJob:
-        """Without `merged`, it has no unique key, and so is never debounced."""
+    def _merging(self, arguments: Arguments) -> tuple[Unique, Micros]:
+        """The key by which repeats are merged, and the delay that goes with it."""
         spec, settings = self._spec, self._settings
-        return NewJob(
-            new_id(), spec.name, settings.queue, settings.priority or 0, self._payload,
-            dump_stored(settings.stored), spec.kind, self._delay if merged else settings.delay,
-            settings.at, settings.expires_in, self._gates, self._unique if merged else None,
-        )  # fmt: skip
+        if not spec.debounce:
+            name = key("idempotency", spec.name, settings.idempotency_key)
+            return Unique(name, Uniqueness.IDEMPOTENT, settings.idempotency_ttl), settings.delay
+        if settings.idempotency_key is not None:
+            raise UsageError(
+                f"{spec.name} is debounced, which already merges repeats; leave out idempotency_key"
+            )
+        wait = micros(spec.debounce.wait) if spec.debounce.mode == "trailing" else 0
+        return spec.debounce_key(spec.debounce, arguments), settings.delay + wait
+
+    def _new_job(self, job_id: str | None = None, *, merged: bool = True) -> NewJob:
+        """Without `merged`, it has no unique key, and so is never debounced."""
+        # The constructor of a named tuple is Python, and takes twice as long as this.
+        job = tuple.__new__(NewJob, (job_id or new_id(), *self._fields))
+        return job if merged else job._replace(delay=self._settings.delay, unique=None)
 
 
 class Submission:
     """Calls on their way into the store, all or none. It is a `transactions.Write`."""
+
+    __slots__ = ("_calls", "_connection", "_handles", "_jobs", "_registry")
 
     def __init__(
         self, registry: Registry, calls: Iterable[Call[Any]], *, merged: bool = True
     ) -> None:
         self._registry = registry
         self._calls = list(calls)
-        self._connection = None
+        self._handles: list[Handle[Any]] = []
+        self._jobs: list[NewJob] = []
+        jobs, ids, connection, size = self._jobs, new_ids(len(self._calls)), None, 0
         for position, call in enumerate(self._calls):
             if not isinstance(call, Call):
                 raise UsageError(f"item {position} is {call!r}, not a call; use job.bind(...)")
             if call._registry is not registry:
                 raise UsageError(f"{call._spec.name} belongs to another App; enqueue it there")
-            if position and call._settings.connection is not self._connection:
+            if position and call._settings.connection is not connection:
                 raise UsageError("calls that are enqueued together need the same connection=")
-            self._connection = call._settings.connection
-        self._jobs = [registry.stamped(call._new_job(merged=merged)) for call in self._calls]
-        if (size := sum(len(job.payload) for job in self._jobs)) > MAX_WRITE:
+            connection = call._settings.connection
+            job = call._new_job(ids[position], merged=merged)
+            jobs.append(registry.stamped(job) if registry.stamps else job)
+            size += len(job.payload)
+        self._connection = connection
+        if size > MAX_WRITE:
             raise UsageError(
                 f"these calls come to {size >> 20} MiB, over the limit of {MAX_WRITE >> 20} MiB "
                 "for one write; enqueue them in smaller batches"
             )
-        self._handles: list[Handle[Any]] = []
 
     @property
     def ids(self) -> list[str]:

@@ -6,6 +6,9 @@ with its path. pydantic alone can lose data quietly, so a value is dumped in thr
 1. It is validated, and `parsing` checks that this lost nothing.
 2. It is written as JSON, with `tags` where pydantic's JSON will not do, and loaded again.
 3. `comparison` finds what came back different. The `details` that put it right are stored too.
+
+Built-in values under a built-in annotation are written first, as they are. If they come back
+`alike`, then the annotation has accepted them and there is nothing to put right.
 """
 
 from collections.abc import Iterator, Mapping
@@ -19,15 +22,17 @@ from pydantic_core import SchemaValidator, from_json, to_json
 from treadle.model.records import Document
 from treadle.serialization.comparison import Comparison, is_same
 from treadle.serialization.details import Restorer
+from treadle.serialization.likeness import alike
 from treadle.serialization.parsing import NumPyScalar, Parsing, without_numpy
+from treadle.serialization.schemas import is_plain
 from treadle.serialization.tags import (
-    MARK,
     PLAIN,
     PLAIN_START,
     SECRET,
     WITH,
     WITH_MARK,
     classes_in,
+    has_tags,
     split,
     tagged,
     untagged,
@@ -42,7 +47,10 @@ MAX_WRITE = 200 * 2**20
 """The most that goes to a store at once: a batch of jobs, a layout, or the items of an `each`.
 It is also the most of its steps' results that a step takes, or that a run returns."""
 
-_PLAIN = (int, str, bool, type(None))
+_SCALARS = (int, float, str, bool, type(None))
+_CONTAINERS = (dict, list, tuple)
+_NUMBERS = frozenset({int, float})
+_HUGE = 2.0**64
 
 
 class Codec:
@@ -61,6 +69,7 @@ class Codec:
                 f"{annotation!r} cannot be stored as JSON ({reason}); use a pydantic model, "
                 "a dataclass or a standard type, or pass an id"
             ) from None
+        self.schema = adapter.core_schema
         self._validator, self._serializer = adapter.validator, adapter.serializer
         self._plain_validator = self._validator
         if (plain := preferring_plain(adapter.core_schema)) is not adapter.core_schema:
@@ -71,7 +80,8 @@ class Codec:
         self._tagged = self.has_secrets or "'type': 'bytes'" in schema
         self._keeps_arrays = "'function-" in schema
         self._is_collection = (get_origin(annotation) or annotation) in SEQUENCES + SETS
-        self._trusted = {kind for kind in _PLAIN if self.annotation in (kind, Any)}
+        self._trusted = {kind for kind in _SCALARS if self.annotation in (kind, Any)}
+        self._written_as_given = frozenset(_CONTAINERS + _SCALARS if is_plain(self.schema) else ())
 
     @cached_property
     def allows_none(self) -> bool:
@@ -81,13 +91,14 @@ class Codec:
 
     def trusts(self, value: Any) -> bool:
         """Whether the value is so plain that it needs no validation and no second look."""
-        return type(value) in self._trusted and (type(value) is not int or abs(value) < 2**64)
+        kind = type(value)
+        return kind in self._trusted and (kind not in _NUMBERS or -_HUGE < value < _HUGE)
 
     def dump(self, value: Any, limit: int = MAX_VALUE) -> tuple[Document, Any]:
         """The document, and the value as validated. Raises `Unfit`."""
         try:
-            if self.trusts(value):
-                return _within(to_json(value), limit), value
+            if type(value) in self._written_as_given and (document := self._as_given(value, limit)):
+                return document, value
             if self._is_collection and isinstance(value, Iterator):
                 value = list(value)  # It is read more than once.
             valid, wanted = self._validated(value)
@@ -101,7 +112,7 @@ class Codec:
     def sketch(self, value: Any) -> Document | None:
         """What `dump` gives for most values, at a fraction of the cost, as it checks nothing."""
         try:
-            if type(value) in self._trusted:
+            if self.trusts(value):
                 return to_json(value).decode()
             return None if isinstance(value, Iterator) else self._natural(value).decode()
         except Exception:
@@ -120,7 +131,7 @@ class Codec:
     def load(self, document: Document) -> Any:
         """Raises `Unfit`."""
         try:
-            if WITH_MARK in document:
+            if has_tags(document) and WITH_MARK in document:
                 return self._restored(from_json(document))
             return self._loaded(document)
         except Exception as error:
@@ -133,6 +144,16 @@ class Codec:
     @cached_property
     def _restorer(self) -> Restorer:
         return Restorer(self._classes, is_same)
+
+    def _as_given(self, value: object, limit: int) -> Document | None:
+        """The value's own JSON, if that brings it back."""
+        try:
+            if self.trusts(value):
+                return _within(to_json(value), limit)
+            body = _within(to_json(value, inf_nan_mode="strings"), limit)
+            return None if has_tags(body) or not alike(value, self._from_json(body)) else body
+        except ValueError:
+            return None
 
     def _validated(self, value: Any) -> tuple[Any, Any]:
         """The value as pydantic makes it, and as it must arrive."""
@@ -175,18 +196,23 @@ class Codec:
         self, wanted: object, encoded: bytes, limit: int, exclude_unset: bool = False
     ) -> Document:
         body = _within(encoded, limit)
-        has_tags = MARK in body
-        if has_tags and WITH_MARK in body:
+        is_tagged = has_tags(body)
+        if is_tagged and WITH_MARK in body:
             raise Unfit(f"the key {WITH!r} is Treadle's own; rename it")
-        details = Comparison(self._classes, exclude_unset).details(wanted, self._loaded(body))
-        if not details and not has_tags:
+        back = self._from_tags(body) if is_tagged else self._from_json(body)
+        details = Comparison(self._classes, exclude_unset).details(wanted, back)
+        if not details and not is_tagged:
             return body
         # A value with tags is wrapped even with no details, so that it is loaded by itself.
         return _within(b'{"$treadle.with":[%b,%b]}' % (encoded, to_json(details or {})), limit)
 
     def _loaded(self, body: Document) -> Any:
-        if MARK not in body:
-            return self._validator.validate_json(f"[{body}]", by_alias=False, by_name=True)[0]
+        return self._from_tags(body) if has_tags(body) else self._from_json(body)
+
+    def _from_json(self, body: Document) -> Any:
+        return self._validator.validate_json(f"[{body}]", by_alias=False, by_name=True)[0]
+
+    def _from_tags(self, body: Document) -> Any:
         value = (untagged(body, self._classes),)
         validator = self._plain_validator if body.startswith(PLAIN_START) else self._validator
         return validator.validate_python(value, strict=False, by_alias=False, by_name=True)[0]

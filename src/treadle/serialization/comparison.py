@@ -23,6 +23,7 @@ from treadle.serialization.details import (
     class_named,
     in_order,
 )
+from treadle.serialization.likeness import all_alike
 from treadle.serialization.tags import tagged
 from treadle.serialization.values import (
     MAX_DEPTH,
@@ -33,11 +34,15 @@ from treadle.serialization.values import (
     Unfit,
     attributes,
     check_storable,
+    init_fields,
 )
 from treadle.serialization.zones import describe_zone
 
-_EXACT = frozenset({str, int, bool, bytes, type(None)})
-"""Equal values of one of these classes cannot be told apart."""
+_EXACT = frozenset({str, int, float, bool, bytes, type(None)})
+"""Equal values of one of these classes cannot be told apart, but for 0.0 and -0.0."""
+
+_MANY = 8
+"""From this many items on, it pays to ask `all_alike` before looking at each."""
 
 _IN_STATE: Mapping[str, type] = {}
 """An object in state cannot have objects in its own state, where they may lead back to it."""
@@ -75,8 +80,6 @@ class Comparison:
         kind = type(sent)
         if kind is not type(back):
             return self._of_subclass(sent, back, depth)
-        if kind is float and sent == back and sent:
-            return None
         compare, is_container = _method_for(kind)  # type: ignore[arg-type]
         if is_container and depth >= MAX_DEPTH:
             raise Unfit(TOO_DEEP)
@@ -92,6 +95,8 @@ class Comparison:
         found: Details = {}
         if len(back) > len(sent):
             raise Unfit(_MORE)
+        if len(sent) >= _MANY and type(sent) is dict and all_alike([sent], [back], depth - 1):
+            return found
         keys = list(back)
         if keys != list(sent):
             if sent.keys() == back.keys() and all(type(key) is str for key in keys):
@@ -103,7 +108,12 @@ class Comparison:
             if not is_text and (inner := self._of_key(key, other_key, depth)):
                 found[f"key {at}"] = inner
             kind, other = type(part), back[other_key]
-            if kind in _EXACT and kind is type(other) and part == other:
+            if (
+                kind in _EXACT
+                and kind is type(other)
+                and part == other
+                and (part or kind is not float)
+            ):
                 continue
             if inner := self._part(key, part, other, depth):
                 found[address(other_key, at)] = inner
@@ -122,9 +132,16 @@ class Comparison:
         if len(sent) != len(back):
             raise Unfit(_MORE if len(back) > len(sent) else _UNEQUAL)
         found: Details = {}
+        if len(sent) >= _MANY and all_alike(sent, back, depth):
+            return found
         for at, part in enumerate(sent):
             kind, other = type(part), back[at]
-            if kind in _EXACT and kind is type(other) and part == other:
+            if (
+                kind in _EXACT
+                and kind is type(other)
+                and part == other
+                and (part or kind is not float)
+            ):
                 continue
             if inner := self._part(at, part, other, depth):
                 found[str(at)] = inner
@@ -152,7 +169,12 @@ class Comparison:
         for name in loaded:
             part, other = own.get(name, _MISSING), others.get(name, _MISSING)
             kind = type(part)
-            if kind in _EXACT and kind is type(other) and part == other:
+            if (
+                kind in _EXACT
+                and kind is type(other)
+                and part == other
+                and (part or kind is not float)
+            ):
                 continue
             if inner := self._part(name, part, other, depth):
                 found[f".{name}"] = inner
@@ -171,11 +193,16 @@ class Comparison:
         if self._classes is None and self._met_before(sent, back):
             return None
         found: Details = {}
-        loaded = _init_fields(sent.__class__)
+        loaded = init_fields(sent.__class__)
         for name in loaded:
             part, other = getattr(sent, name, _MISSING), getattr(back, name, _MISSING)
             kind = type(part)
-            if kind in _EXACT and kind is type(other) and part == other:
+            if (
+                kind in _EXACT
+                and kind is type(other)
+                and part == other
+                and (part or kind is not float)
+            ):
                 continue
             if inner := self._part(name, part, other, depth):
                 found[f".{name}"] = inner
@@ -316,11 +343,6 @@ def _method_for(kind: type) -> tuple[Any, bool]:
         if issubclass(kind, bases):
             return method, (bases, method) in containers
     return Comparison._of_leaf, False
-
-
-@lru_cache(maxsize=1024)
-def _init_fields(kind: Any) -> dict[str, None]:
-    return {field.name: None for field in dataclasses.fields(kind) if field.init}
 
 
 def _with_state(value: object) -> list[object]:

@@ -5,10 +5,35 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, core_schema
 
 InputPath: TypeAlias = tuple[Any, ...]
 """The keys that lead to a field's input. An `AliasPath` has several."""
+
+_PLAIN_NODES = frozenset({
+    "any", "none", "bool", "int", "float", "str", "literal", "list", "tuple", "dict", "typed-dict",
+    "typed-dict-field", "union", "nullable", "definitions", "definition-ref",
+})  # fmt: skip
+
+
+def is_plain(schema: Mapping[str, Any]) -> bool:
+    """Whether it has only built-in classes, and no validator or serializer of the user's."""
+    return all(
+        node["type"] in _PLAIN_NODES and not any(key.startswith("serialization") for key in node)
+        for node, _ in _nodes(schema, dict)
+    )
+
+
+def object_validator(members: Mapping[str, Mapping[str, Any]]) -> SchemaValidator:
+    """For an object with any of these members, each given as the schema of a tuple of one."""
+    fields = {}
+    definitions: dict[str, Any] = {}
+    for name, schema in members.items():
+        definitions |= {shared["ref"]: shared for shared in schema.get("definitions", ())}
+        [item] = schema.get("schema", schema)["items_schema"]
+        fields[name] = core_schema.typed_dict_field(item, required=False)
+    whole = core_schema.typed_dict_schema(fields, extra_behavior="forbid")
+    return SchemaValidator(core_schema.definitions_schema(whole, list(definitions.values())))
 
 
 class Schema:

@@ -4,16 +4,18 @@ import inspect
 import typing
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import Parameter
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
-from pydantic_core import from_json, to_json
+from pydantic_core import SchemaValidator, from_json, to_json
 
 from treadle.model.records import Document
 from treadle.serialization.codec import MAX_VALUE, Codec, codec_for
+from treadle.serialization.schemas import object_validator
+from treadle.serialization.tags import has_tags
 from treadle.serialization.values import Unfit
 from treadle.support.errors import InvalidArguments, InvalidResult, UsageError
 from treadle.support.functions import signature_of
@@ -62,6 +64,12 @@ class Signature:
         self.required = frozenset(
             p.name for p in everything if p.default is Parameter.empty and p.kind not in _VARIADIC
         )
+        self._complete_counts = frozenset(
+            count
+            for count in range(len(self._positional) + 1)
+            if self.required.issubset(self._positional[:count])
+        )
+        """The numbers of positional arguments that make a whole call."""
 
     @cached_property
     def _hints(self) -> Mapping[str, Any]:
@@ -95,7 +103,10 @@ class Signature:
             raise UsageError(f"{self._name}, {what}: {error}") from None
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        given = self._by_name(args, kwargs)
+        if not kwargs and len(args) in self._complete_counts:
+            given = dict(zip(self._positional, args))  # noqa: B905 - a keyword would double its cost
+        else:
+            given = self._by_name(args, kwargs)
         return AsCalled(given, len(args)) if self._decorated else given
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
@@ -124,11 +135,11 @@ class Signature:
 
     def dump(self, arguments: Arguments, limit: int = MAX_VALUE) -> tuple[Document, Arguments]:
         """The payload, and the arguments as validated."""
-        members = []
-        valid = AsCalled({}, arguments.positional) if isinstance(arguments, AsCalled) else {}
+        codecs, members = self.codecs, []
+        valid = AsCalled({}, arguments.positional) if type(arguments) is AsCalled else {}
         for name, value in arguments.items():
             try:
-                document, valid[name] = self.codecs[name].dump(value, limit)
+                document, valid[name] = codecs[name].dump(value, limit)
             except Unfit as unfit:
                 raise self.refusal(unfit.within(name)) from None
             members.append(f'"{name}":{document}')
@@ -138,11 +149,28 @@ class Signature:
         self, payload: Document, shared: Document | None = None, *, partial: bool = False
     ) -> Arguments:
         """The arguments in a payload and any that it shares, checked against today's parameters."""
-        arguments: Arguments = from_json(payload)
+        arguments = self._load(payload)
         if shared:
-            arguments |= from_json(shared)
-        if not self.required <= arguments.keys() <= self.parameters.keys():
-            (self.check_names if partial else self.check_complete)(arguments)
+            arguments |= self._load(shared)
+        if not (len(arguments) == len(self.codecs) or partial or self.required <= arguments.keys()):
+            self.check_complete(arguments)
+        return arguments
+
+    @cached_property
+    def _validator(self) -> SchemaValidator | None:
+        """It gives arguments in the order of the parameters, where a decorator saw the caller's."""
+        if self._decorated and len(self.parameters) > 1:
+            return None
+        return _validator_for(tuple(self.codecs.items()))
+
+    def _load(self, document: Document) -> Arguments:
+        if (validator := self._validator) and not has_tags(document):
+            try:
+                return validator.validate_json(document, by_alias=False, by_name=True)  # type: ignore[no-any-return]
+            except Exception:  # The codec of the argument at fault will say what is wrong.
+                pass
+        arguments: Arguments = from_json(document)
+        self.check_names(arguments)
         for name, value in arguments.items():
             codec = self.codecs[name]
             try:
@@ -205,6 +233,11 @@ class Signature:
         title = "".join(word.title() for word in self._function.__name__.split("_")) + "Input"
         with warnings.catch_warnings(action="ignore"):
             return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+@lru_cache(maxsize=512)
+def _validator_for(codecs: tuple[tuple[str, Codec], ...]) -> SchemaValidator:
+    return object_validator({name: codec.schema for name, codec in codecs})
 
 
 def _enclosing_locals(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:

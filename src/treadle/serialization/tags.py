@@ -37,6 +37,11 @@ _COLLECTIONS = (list, tuple, set, frozenset, deque)
 _STANDS_FOR: dict[object, type] = {Sequence: tuple, Mapping: dict, Path: type(Path())}
 
 
+def has_tags(document: Document) -> bool:
+    """Whether it may have any. The search for one character is far quicker, so it goes first."""
+    return "$" in document and MARK in document
+
+
 def tagged(value: Any, classes: Mapping[str, type] | None = None) -> Any:
     """The value as JSON. Each instance of one of the `classes` says which it is."""
     if isinstance(value, SECRETS):
@@ -83,7 +88,7 @@ def untagged(
                 return read(body)
         return {key: read(item) for key, item in value.items()}
 
-    return read(from_json(document)) if MARK in document else from_json(document)
+    return read(from_json(document)) if has_tags(document) else from_json(document)
 
 
 def plain(document: Document) -> Any:

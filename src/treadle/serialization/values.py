@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -49,6 +50,12 @@ def parts(value: Any) -> Mapping[Any, Any] | None:
 def is_dataclass(value: object) -> bool:
     """Whether it is an instance of a dataclass, rather than the class itself."""
     return dataclasses.is_dataclass(type(value))
+
+
+@lru_cache(maxsize=1024)
+def init_fields(kind: Any) -> dict[str, None]:
+    """The names of the fields that a dataclass's constructor takes, in order."""
+    return {field.name: None for field in dataclasses.fields(kind) if field.init}
 
 
 def is_numpy(value: object) -> bool:
