@@ -1,10 +1,8 @@
 """The app: one store, and the jobs, workflows and schedules that use it."""
 
-import inspect
 import os
 import sys
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
@@ -13,6 +11,7 @@ from treadle.admin.jobs import Jobs, drain
 from treadle.admin.limits import Limits
 from treadle.admin.queues import Queue, queue_names
 from treadle.admin.triggers import Triggers
+from treadle.app.hooks import SomeJobs, add_lifespan, as_list, as_manager
 from treadle.app.job import AsyncJob, Job, Workflow
 from treadle.app.signal import Signal, declare
 from treadle.client.calls import Call, Submission
@@ -250,7 +249,7 @@ class App:
     def on(
         self,
         *filters: str,
-        of: Job[..., Any] | str | Iterable[Job[..., Any] | str] | None = None,
+        of: SomeJobs | None = None,
         steps: bool = False,
         **options: Unpack[JobOptions],
     ) -> _JobDecorator:
@@ -276,8 +275,7 @@ class App:
             UsageError: A filter matches no event, an option is wrong, or the function needs other
                 arguments.
         """
-        given = of if isinstance(of, Iterable) and not isinstance(of, str) else [of]
-        names = None if of is None else [x.name if isinstance(x, Job) else x for x in given]
+        names = None if of is None else [x.name if isinstance(x, Job) else x for x in as_list(of)]
         selector = checked_selector(filters, names, steps)
 
         def make(function: Any, options: JobOptions) -> Spec:
@@ -373,17 +371,30 @@ class App:
                 yield
         ```
         """
-        self._registry.add_hook(self._registry.wrappers, _as_manager(wrapper), Origin.of(wrapper))
+        self._registry.add_hook(self._registry.wrappers, as_manager(wrapper), Origin.of(wrapper))
         return wrapper
 
-    def lifespan(self, resources: F) -> F:
+    @overload
+    def lifespan(self, resources: F, *, jobs: SomeJobs | None = None) -> F: ...
+    @overload
+    def lifespan(self, *, jobs: SomeJobs | None = None) -> Callable[[F], F]: ...
+    def lifespan(self, resources: Any = None, *, jobs: SomeJobs | None = None) -> Any:
         """Keep a resource open while a worker, or one of its child processes, runs.
 
         `resources` takes no argument, and either returns a context manager, sync or async, or
-        yields once.
+        yields once. With `jobs`, which are jobs, names or globs, it opens only in a process that
+        runs one of them, before the first.
+
+        ```python
+        @app.lifespan(jobs=[embed])
+        def model() -> Iterator[None]:
+            with load_model() as resources["model"]:
+                yield
+        ```
         """
-        lifespan = _as_manager(resources)
-        self._registry.add_hook(self._registry.lifespans, lifespan, Origin.of(resources))
+        if resources is None:
+            return lambda resources: self.lifespan(resources, jobs=jobs)
+        add_lifespan(self._registry, resources, jobs)
         return resources
 
     def stamp(self, stamp: Stamp) -> Stamp:
@@ -423,6 +434,7 @@ class App:
         grace: Duration = 30,
         *,
         max_children: int | None = None,
+        max_memory: int | str | None = None,
     ) -> Worker:
         """Make a `Worker` that runs this app's jobs in this process.
 
@@ -437,10 +449,12 @@ class App:
             lease: How long after its last sign of life other workers take over its jobs.
             grace: How long running jobs get to finish when it closes.
             max_children: The most child processes; by default 8, or the number of cores if more.
+            max_memory: Bytes, or a size such as `"512MB"`. A child process that has grown past it
+                is replaced between jobs. This process cannot be, so it only logs a warning.
         """
         return Worker(
             self._registry, self._declared, concurrency=concurrency, queues=queues, lease=lease,
-            grace=grace, max_children=max_children,
+            grace=grace, max_children=max_children, max_memory=max_memory,
         )  # fmt: skip
 
     # Watching and steering
@@ -502,12 +516,6 @@ class App:
 
         self._subscriptions.add(subscription)
         return unsubscribe
-
-
-def _as_manager(factory: Any) -> Any:
-    if inspect.isasyncgenfunction(factory):
-        return asynccontextmanager(factory)
-    return contextmanager(factory) if inspect.isgeneratorfunction(factory) else factory
 
 
 def _maker_of(app: App) -> str | None:

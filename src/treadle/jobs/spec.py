@@ -11,6 +11,7 @@ from treadle.events.callbacks import Listener
 from treadle.events.event import CALLBACK_TYPES
 from treadle.events.selector import Selector
 from treadle.jobs.keys import digest, key, picker
+from treadle.jobs.lifespans import Lifespan
 from treadle.jobs.limits import AnyLimit, Breaker, Concurrency, Debounce, Throttle
 from treadle.jobs.options import JobOptions, Settings, Stored, WorkflowOptions, checked_timeout
 from treadle.model.gates import UNLIMITED
@@ -46,6 +47,8 @@ class Spec:
         _check_function(function, kind)
         self.function = function
         self.kind = kind
+        self.lifespans: tuple[Lifespan, ...] = ()
+        """Those whose `jobs=` names it. Its registry keeps this up to date."""
         self.module = module_name(function.__module__)
         self.file: str | None = getattr(sys.modules.get(function.__module__), "__file__", None)
         self.name = checked_name(options.get("name", f"{self.module}.{function.__name__}"), "name")

@@ -1,7 +1,7 @@
 """An app's store, jobs and hooks, in the form that workers and handles use."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -9,11 +9,13 @@ from weakref import WeakSet
 
 from treadle.events.callbacks import Listener
 from treadle.events.event import CALLBACK_TYPES, callback_name
+from treadle.jobs.lifespans import AnyManager, Lifespan
 from treadle.jobs.limits import AnyLimit, Breaker, Concurrency
 from treadle.jobs.options import dump_stored, load_stored
 from treadle.jobs.spec import Spec, each_name
 from treadle.jobs.timer import TIMER
 from treadle.model.records import NewJob
+from treadle.model.states import Kind
 from treadle.model.time import Micros, micros
 from treadle.runtime.companions import Companion, Station
 from treadle.runtime.context import Context
@@ -24,9 +26,7 @@ from treadle.stores import Store, open_store
 from treadle.support.errors import UsageError
 from treadle.support.origins import Origin
 
-AnyManager: TypeAlias = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
 Wrapper: TypeAlias = Callable[[Context], AnyManager]
-Lifespan: TypeAlias = Callable[[], AnyManager]
 Stamp: TypeAlias = Callable[[str, str], Mapping[str, str]]
 """From a job's name and queue to text that travels with it."""
 
@@ -56,6 +56,8 @@ class Registry:
     """Surrounds each write of enqueued jobs to the store, for tracing."""
     child_setup: Callable[[], None] | None = None
     """What a child process calls before it imports a job. It is pickled."""
+    factory: Callable[[], "Registry"] | None = None
+    """If a function made the app, what a child process calls to make it again. It is pickled."""
     framework: Framework | None = None
     follow_in_test: Callable[[Any, Callable[[], None]], None] | None = None
     """Under a `Harness`, what makes a call wait for the commit of a caller's connection."""
@@ -64,8 +66,8 @@ class Registry:
     answers_in_test: dict[str, Callable[..., Any]] | None = None
     """Under a `Harness`, what stands in for the other system, by the name of a remote job."""
     group_commit: GroupCommit = field(default_factory=GroupCommit)
-    hosts: list[object] = field(default_factory=list)
-    """The event loops on which its jobs run at present."""
+    hosts: list[Any] = field(default_factory=list)
+    """The `Resources` of each worker that runs its jobs in this process at present."""
     aliases: frozenset[str] = frozenset()
     """The names in `specs` that stand for a job of another name."""
     revision: int = 0
@@ -130,6 +132,7 @@ class Registry:
                 _check_shared(spec.concurrency, other.concurrency, spec, other)
                 _check_shared(spec.throttle, other.throttle, spec, other)
                 _check_shared(spec.breaker, other.breaker, spec, other)
+        self._give_lifespans(spec)
         # Triggers come first, since a running worker declares them when it sees the job's name.
         replaced = {spec.name, *(callback_name(option, spec.name) for option in CALLBACK_TYPES)}
         kept = {name: other for name, other in self.triggers.items() if name not in replaced}
@@ -145,6 +148,15 @@ class Registry:
         self.specs[name] = self.specs[each_name(name)] = spec
         self.aliases |= {name}
         self.revision += 1
+
+    def add_lifespan(self, lifespan: Lifespan, origin: Origin) -> None:
+        self.add_hook(self.lifespans, lifespan, origin)
+        for spec in self.jobs.values():
+            self._give_lifespans(spec)
+
+    def _give_lifespans(self, spec: Spec) -> None:
+        if spec.kind is Kind.JOB:
+            spec.lifespans = tuple(x for x in self.lifespans if x.serves(spec.name))
 
     def add_hook(self, hooks: list[Any], hook: object, origin: Origin) -> None:
         """Add to one of the lists of hooks. One that is defined again keeps its place there."""

@@ -15,8 +15,8 @@ from treadle.model.time import DAY, SECOND, Micros, instant, moment
 from treadle.stores import Store
 from treadle.support.errors import UsageError
 from treadle.worker.dispatcher import POLL, UNWIND_TIMEOUT, Dispatcher
-from treadle.worker.hooks import hosting
 from treadle.worker.pruner import Pruner
+from treadle.worker.resources import hosting, warn_of_unknown_jobs
 from treadle.worker.scheduler import Scheduler
 
 WORKER = "harness"
@@ -83,6 +83,7 @@ class Runner:
         self._dispatcher.wake()
 
     def _open(self, parts: ExitStack) -> None:
+        warn_of_unknown_jobs(self._registry)
         parts.enter_context(hosting(self._registry, self._loop))
         parts.callback(self._dispatcher.close)
         parts.callback(self._hand_back)

@@ -31,6 +31,7 @@ from treadle.support.stragglers import Stragglers
 from treadle.worker.feedback import SUCCESS, feedback_on
 from treadle.worker.hooks import enter_async, enter_blocking, wait_on
 from treadle.worker.remote import run_remote
+from treadle.worker.resources import aopen_for, open_for
 from treadle.workflows.inputs import Inputs
 from treadle.workflows.items import gather_items, resume_items
 from treadle.workflows.layout import Layout
@@ -106,6 +107,8 @@ class Execution:
             return run_remote(self, cast(RemoteSpec, self.spec))
         if (self.claim.phase != _RUN or self.claim.expansion_id) and (planned := self._plan(loop)):
             return self._fitting(planned)
+        if self.spec.lifespans and (unready := self.open_lifespans(loop)):
+            return unready
         try:
             arguments = self.arguments()
         except BaseException as error:
@@ -116,6 +119,14 @@ class Execution:
         except BaseException as error:
             return self._raised(error)
         return self._fitting(value) if self.spec.kind is _WORKFLOW else self.returned(value)
+
+    def open_lifespans(self, loop: asyncio.AbstractEventLoop) -> ClaimOutcome | None:
+        """Wait for the job's own lifespans. Gives an outcome if its function cannot be called."""
+        try:
+            open_for(self.registry, self.spec, self.job, loop)
+        except BaseException as error:
+            return self._raised(error)
+        return self.outcome(Verdict.UNSTARTED) if self.stopped else None
 
     def arguments(self) -> Arguments:
         """This may read the store."""
@@ -176,6 +187,11 @@ class Execution:
 
     async def run_async(self) -> ClaimOutcome:
         running.set(self.job)
+        if self.spec.lifespans:
+            try:
+                await aopen_for(self.registry, self.spec, self.job)
+            except BaseException as error:
+                return self._raised(error)
         if self.stopped:
             return self.outcome(Verdict.UNSTARTED)
         try:

@@ -2,27 +2,18 @@
 
 import asyncio
 import contextvars
-import io
-import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
-    contextmanager,
-    suppress,
 )
 from typing import Any
 
-from treadle.runtime.job_log import name_jobs_in_records
-from treadle.runtime.registry import AnyManager, Registry
-from treadle.runtime.waiting import WORKER_LOOPS
+from treadle.jobs.lifespans import AnyManager
 from treadle.support.errors import UsageError
-
-_CLOSING_TIME = 30
-"""Seconds that lifespans get to close: a job that was left behind may still block the loop."""
 
 
 async def enter_async(stack: AsyncExitStack, manager: AnyManager) -> None:
@@ -110,37 +101,3 @@ class OpenContexts:
 
 def _details(error: BaseException | None) -> tuple[Any, Any, Any]:
     return (None, None, None) if error is None else (type(error), error, error.__traceback__)
-
-
-@contextmanager
-def hosting(
-    registry: Registry, loop: asyncio.AbstractEventLoop, *, nested: bool = False
-) -> Iterator[None]:
-    """Keep the app's lifespans open on the loop that its jobs will use.
-
-    If `nested`, and a worker of this process has them open already, they are not opened again.
-    """
-
-    async def enter(stack: AsyncExitStack) -> None:
-        for lifespan in registry.lifespans:
-            await enter_async(stack, lifespan())
-
-    name_jobs_in_records()
-    _print_line_by_line()
-    with ExitStack() as parts:
-        WORKER_LOOPS.append(loop)
-        parts.callback(WORKER_LOOPS.remove, loop)
-        if registry.lifespans and not (nested and registry.hosts):
-            resources = OpenContexts(enter, loop)
-            resources.entered.result()
-            parts.callback(lambda: resources.leave().result(_CLOSING_TIME))
-        registry.hosts.append(loop)
-        parts.callback(registry.hosts.remove, loop)
-        yield
-
-
-def _print_line_by_line() -> None:
-    """Python holds redirected output back until it has kilobytes, and a kill would lose that."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.line_buffering:
-        with suppress(OSError, ValueError):  # It is closed, or nobody reads it.
-            sys.stdout.reconfigure(line_buffering=True)

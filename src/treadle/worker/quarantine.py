@@ -100,7 +100,8 @@ class Quarantine:
     def _place(self, execution: Execution) -> None:
         claim, spec = execution.claim, execution.spec
         name = self._next_place.get(claim.id, claim.id if claim.crashes else _COMMON_GROUP)
-        if name == _IN_WORKER or spec in self._unimportable or plainly_unimportable(spec):
+        unimportable = spec in self._unimportable or plainly_unimportable(spec, self._registry)
+        if name == _IN_WORKER or unimportable:
             self._keep_in_worker(execution)
         elif group := self._groups.get(name) or self._start_group(name):
             group.waiting.append(execution)

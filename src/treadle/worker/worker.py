@@ -29,11 +29,12 @@ from treadle.worker.aliases import AliasFinder
 from treadle.worker.dispatcher import UNWIND_TIMEOUT, Dispatcher
 from treadle.worker.execution import Execution
 from treadle.worker.heartbeat import Heartbeat
-from treadle.worker.hooks import hosting
 from treadle.worker.keeper.process import Keeper
 from treadle.worker.keeper.writes import KeeperWrites
+from treadle.worker.memory import OwnMemory, size_in_bytes
 from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.pruner import Pruner
+from treadle.worker.resources import hosting, warn_of_unknown_jobs
 from treadle.worker.scheduler import Scheduler
 from treadle.worker.service import RETRY_PAUSE, Service, guarded
 from treadle.worker.starvation import Starvation
@@ -60,12 +61,15 @@ class Worker:
         lease: Duration = 20,
         grace: Duration = 30,
         max_children: int | None = None,
+        max_memory: int | str | None = None,
+        supervised: bool = False,
         only: str | None = None,
         store: Store | None = None,
     ) -> None:
         """With `only`, it works on that job and its steps, and has no other duties.
 
-        `store` replaces the app's for this worker alone.
+        `store` replaces the app's for this worker alone. A `supervised` worker stops by itself once
+        it is past `max_memory`.
         """
         refuse_green_threads()
         self.id = f"{storable(socket.gethostname())}-{os.getpid()}-{new_id()[-6:]}"
@@ -80,6 +84,9 @@ class Worker:
         self._max_children = (
             _CHILDREN if max_children is None else checked_count(max_children, "max_children")
         )
+        self._max_memory = None if max_memory is None else size_in_bytes(max_memory, "max_memory")
+        self._supervised = supervised
+        self._memory: OwnMemory | None = None
         self._only = only
         self._aliases = AliasFinder(registry, self._store)
         self._calling_back = True
@@ -120,6 +127,14 @@ class Worker:
     def stopping(self) -> bool:
         """Whether it has begun to close: on request, or because its store is in a newer format."""
         return self._close_by is not None
+
+    @property
+    def _outgrown(self) -> bool:
+        return bool(self._memory and self._memory.outgrown)
+
+    @property
+    def _taking_jobs(self) -> bool:
+        return not (self._paused or self.stopping or self._outgrown)
 
     def pause(self) -> None:
         """Claim no more jobs. Those that run go on."""
@@ -193,9 +208,10 @@ class Worker:
             parts.callback(own.close)
             loop = own.loop
         self._loop = loop
+        warn_of_unknown_jobs(registry)
         parts.enter_context(hosting(registry, loop, nested=self._private))
 
-        pool = ProcessPool(registry, self._max_children)
+        pool = ProcessPool(registry, self._max_children, self._max_memory)
         # A private store has nothing but the one job, its steps, and the jobs that they trigger.
         root = None if self._private else self._only
         scope = Scope(frozenset(registry.specs), self._queues, root)
@@ -205,6 +221,8 @@ class Worker:
         if not self._only:
             pool.check(registry.jobs.values())
 
+        if self._max_memory:
+            self._memory = OwnMemory(self.id, self._max_memory, self._supervised)
         self._watchdog = Watchdog(loop, dispatcher)
         self._starvation = Starvation(self.id, self._running_here)
         keeper = Keeper(store, self.id, self._lease, self._starvation.starved)
@@ -250,7 +268,7 @@ class Worker:
 
     def _open_companions(self, parts: ExitStack, dispatcher: Dispatcher) -> None:
         station = Station(
-            self.id, self._store, self._lease / SECOND, lambda: not (self._paused or self.stopping),
+            self.id, self._store, self._lease / SECOND, lambda: self._taking_jobs,
             queues=self._queues, only_one_job=bool(self._only), private=self._private,
         )  # fmt: skip
         for make in self._registry.companions:
@@ -259,13 +277,13 @@ class Worker:
 
     def _info(self) -> Document:
         dispatcher = self._running()
-        if stopping := self.stopping:  # The claim loop does this too, but it may be held up.
+        if self.stopping:  # The claim loop does this too, but it may be held up.
             dispatcher.mark_stopping()
         shortage, executions = dispatcher.executors.shortage, list(dispatcher.executions.values())
         return self_report(
             self._registry.jobs, self._concurrency, self._started_at, queues=self._queues,
             aliases=self._registry.aliases, only=self._only, busy=len(dispatcher.executions),
-            paused=self._paused or stopping,
+            paused=not self._taking_jobs,
             claim_age=time.monotonic() - dispatcher.last_exchange,
             unstopped=self._watchdog.unstopped,
             unsaved=dispatcher.outbox.unsaved | dispatcher.output.unsaved,
@@ -329,6 +347,8 @@ class Worker:
                 stopping = dispatcher.only_callbacks = self.stopping
                 calling_back = self._calling_back and bool(self._registry.triggers)
                 dispatcher.claiming = not self._paused and (not stopping or calling_back)
+                if self._memory and not stopping:
+                    self._mind_memory(self._memory, dispatcher)
                 dispatcher.starved = self._starvation.starved()
                 if stopping:
                     dispatcher.mark_stopping()
@@ -347,6 +367,19 @@ class Worker:
             logger.warning("worker %s has reached its store again", self.id)
             self._outage = False
         return pause
+
+    def _mind_memory(self, memory: OwnMemory, dispatcher: Dispatcher) -> None:
+        """A worker that has outgrown its limit closes only once it is idle.
+
+        Until then no grace period runs, and its death still counts against its jobs, one of which
+        may be taking all the memory there is.
+        """
+        memory.check(busy=not dispatcher.idle)
+        if memory.outgrown:
+            dispatcher.claiming = False
+            dispatcher.stopping = True  # For `current().stopping`, so that long jobs can snooze.
+            if dispatcher.idle:
+                self._close_by = time.monotonic() + self._grace
 
     def _set_paused(self, paused: bool) -> None:
         self._paused = paused

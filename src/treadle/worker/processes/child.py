@@ -20,6 +20,7 @@ from typing import Any
 from weakref import WeakSet
 
 from treadle.events.logs import logger
+from treadle.jobs.lifespans import Lifespan
 from treadle.jobs.spec import Spec, each_name
 from treadle.model.failures import describe
 from treadle.model.records import ClaimOutcome, Verdict
@@ -29,7 +30,9 @@ from treadle.runtime.running import Host, RunningJob
 from treadle.support.errors import TreadleError, UsageError
 from treadle.worker.ambient import Arithmetic
 from treadle.worker.execution import Execution
+from treadle.worker.memory import resident
 from treadle.worker.processes.child_logs import logger_levels
+from treadle.worker.processes.importing import Source
 from treadle.worker.processes.tracebacks import PackedError, dumped_traceback
 
 _POLL = 0.05
@@ -63,9 +66,9 @@ class ChildNotStarted(TreadleError):
     """No job's code had a part in this."""
 
 
-def plainly_unimportable(spec: Spec) -> str | None:
+def plainly_unimportable(spec: Spec, registry: Registry) -> str | None:
     """Why no child could import the job, if that shows without trying."""
-    if "<locals>" in spec.function.__qualname__:
+    if "<locals>" in spec.function.__qualname__ and not registry.factory:
         return "it is defined inside a function"
     return None if spec.file and Path(spec.file).is_file() else "it is not defined in a file"
 
@@ -75,6 +78,10 @@ class Child:
         self._registry = registry
         self._store = registry.store
         """The store of the worker whose claim it runs."""
+        self.lifespans: set[Lifespan] = set()
+        """Those with `jobs=` that it has open."""
+        self.fresh_size = 0
+        """The bytes that it had in memory as its first job began."""
         self._loaded: set[Spec] = set()
         self._host: Host | None = None
         """The worker whose claim it runs."""
@@ -118,6 +125,10 @@ class Child:
         return self._process.poll() is None
 
     @property
+    def size(self) -> int:
+        return resident(self._process.pid)
+
+    @property
     def outdated(self) -> bool:
         """Whether a job that it imported has been defined again since."""
         return any(self._registry.specs[spec.name] is not spec for spec in self._loaded)
@@ -126,9 +137,14 @@ class Child:
         """Have the child import the job. Returns what went wrong."""
         if spec in self._loaded:
             return None
-        if not (problem := plainly_unimportable(spec)):
-            file = str(Path(spec.file or "").absolute())
-            self._send("load", spec.name, spec.module, file, self._registry.child_setup)
+        registry = self._registry
+        if not (problem := plainly_unimportable(spec, registry)):
+            source = Source(spec.module, Path(spec.file or "").absolute())
+            lifespans = [
+                (x.name, Source(x.module, Path(x.file).absolute()) if x.file else None)
+                for x in spec.lifespans
+            ]
+            self._send("load", spec.name, source, lifespans, registry.child_setup, registry.factory)
             problem = self._serve(execution)
         if not problem:
             self._loaded.add(spec)
@@ -225,8 +241,12 @@ class Child:
 
     def _handle(self, message: Any, execution: Execution | None) -> None:
         match message:
-            case ("started",) if execution and execution.timeout:
-                execution.job.start_clock(execution.timeout)
+            case ("started",) if execution:
+                self.lifespans.update(execution.spec.lifespans)
+                if execution.timeout:
+                    execution.job.start_clock(execution.timeout)
+            case ("size", size):
+                self.fresh_size = size
             case ("update", update) if execution:
                 execution.job.relay(update)
             case ("emit", key, value) if job := self._job(key, execution):

@@ -10,11 +10,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
@@ -28,11 +27,12 @@ from treadle.worker.ambient import Ambient, Arithmetic
 from treadle.worker.dispatcher import POLL
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
-from treadle.worker.hooks import hosting
+from treadle.worker.memory import resident
 from treadle.worker.processes.child_logs import LogForwarder
-from treadle.worker.processes.importing import import_file
+from treadle.worker.processes.importing import Source, import_file
 from treadle.worker.processes.remote_store import RemoteStore
 from treadle.worker.processes.tracebacks import PackedError, pack
+from treadle.worker.resources import hosting
 from treadle.worker.threads import LoopThread
 from treadle.workflows.inputs import Inputs
 
@@ -98,6 +98,9 @@ class _Host:
         self._location = location
         self._loop = LoopThread().loop
         self._registries: dict[str, Registry] = {}
+        self._made: Registry | None = None
+        """The app that the factory made, if there is one."""
+        self._fresh = True
         self._stores: dict[Registry, Store] = {}
         self._resources = ExitStack()
         self._running: dict[tuple[str, int], Execution] = {}
@@ -106,29 +109,53 @@ class _Host:
         threading.Thread(target=self._keep_reporting, daemon=True).start()
 
     def load(
-        self, name: str, module: str, file: str, setup: Callable[[], None] | None
+        self,
+        name: str,
+        source: Source,
+        lifespans: Sequence[tuple[str, Source | None]],
+        setup: Callable[[], None] | None,
+        factory: Callable[[], Registry] | None,
     ) -> str | None:
-        """Returns what went wrong."""
+        """Import a job and its own lifespans. Returns what went wrong."""
         with self._logs.importing():
-            problem = self._load(name, module, file, setup)
+            sources = [source, *(place for _, place in lifespans if place)]
+            problem = self._import(sources, setup, factory) or self._adopt(name, source, lifespans)
         self._ambient = Ambient()
         return problem
 
-    def _load(
-        self, name: str, module: str, file: str, setup: Callable[[], None] | None
+    def _import(
+        self,
+        sources: Sequence[Source],
+        setup: Callable[[], None] | None,
+        factory: Callable[[], Registry] | None,
     ) -> str | None:
+        doing = f"importing {sources[0].file}"
         try:
             importing_in_child.set(True)
             if setup and not self._registries:
                 setup()
-            import_file(Path(file), module)
+            if factory and not self._made:
+                doing = "the app's factory"
+                self._made = factory()
+            for module, file in dict.fromkeys(sources):
+                doing = f"importing {file}"
+                import_file(file, module)
         except BaseException as error:
-            return f"importing {file} raised {type(error).__name__}: {error}"
+            return f"{doing} raised {type(error).__name__}: {error}"
         finally:
             importing_in_child.set(False)
-        found = (b for b in REGISTRIES if name in b.specs and b.specs[name].module == module)
+        return None
+
+    def _adopt(
+        self, name: str, source: Source, lifespans: Sequence[tuple[str, object]]
+    ) -> str | None:
+        apps = [self._made] if self._made else REGISTRIES
+        found = (x for x in apps if name in x.specs and x.specs[name].module == source.module)
         if not (registry := next(found, None)):
-            return f"importing {file} does not define it"
+            return f"importing {source.file} does not define it"
+        defined = {lifespan.name for lifespan in registry.specs[name].lifespans}
+        if missing := [lifespan for lifespan, _ in lifespans if lifespan not in defined]:
+            return f"no import defines its lifespan {missing[0]}"
         self._registries[name] = registry
         if registry not in self._stores:
             own, ask = registry.store, self._parent.call
@@ -141,10 +168,16 @@ class _Host:
         self, name: str, claim: Claim, shared: Document | None, arithmetic: Arithmetic
     ) -> tuple[ClaimOutcome, PackedError | None]:
         execution = self._accept(name, claim, shared)
-        self._parent.send("started")
         context = self._ambient.new_context()
         context.run(arithmetic.apply)
-        outcome = context.run(execution.run_blocking, self._loop)
+        # The job's timeout counts from "started", so a slow lifespan must open before that.
+        outcome = execution.open_lifespans(self._loop) if execution.spec.lifespans else None
+        if not outcome:
+            if self._fresh:
+                self._fresh = False
+                self._parent.send("size", resident())
+            self._parent.send("started")
+            outcome = context.run(execution.run_blocking, self._loop)
         self._drop(outcome)
         return outcome, pack(execution.take_error())
 

@@ -1,16 +1,44 @@
-"""Importing a user's file under the name that its jobs carry."""
+"""Importing a user's file under the name that its jobs carry, and calling its factory."""
 
 import importlib
 import importlib.util
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
+
+from treadle.runtime.registry import Registry
+
+
+class Source(NamedTuple):
+    """A module for a child process to import."""
+
+    module: str
+    file: Path
+
+
+@dataclass(frozen=True)
+class Factory:
+    """A call such as `create_app("staging")`, which a child process repeats to get the app."""
+
+    source: Source
+    function: str
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+
+    def __call__(self) -> Registry:
+        module = import_file(self.source.file, self.source.module)
+        registry: Registry = getattr(module, self.function)(*self.args, **self.kwargs)._registry
+        return registry
 
 
 def import_file(file: Path, name: str) -> ModuleType:
     """By its name where that leads to this file, so that it is not imported twice."""
+    if (loaded := sys.modules.get(name)) and getattr(loaded, "__file__", None) == str(file):
+        return loaded
     origin = None
     with suppress(ImportError, ValueError):
         found = importlib.util.find_spec(name)

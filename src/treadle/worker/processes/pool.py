@@ -6,12 +6,14 @@ import threading
 import time
 from collections.abc import Iterable
 
+from treadle.events.logs import logger
 from treadle.jobs.spec import Spec
 from treadle.model.failures import describe
 from treadle.model.records import ClaimOutcome, Verdict
 from treadle.runtime.registry import Registry
 from treadle.support.errors import UsageError
 from treadle.worker.execution import Execution
+from treadle.worker.memory import in_megabytes, warn_if_too_low
 from treadle.worker.processes.child import Child, ChildDied, ChildNotStarted
 from treadle.worker.shortage import Shortage
 
@@ -22,8 +24,10 @@ class ProcessPool:
     """Started on demand and reused. No more start at once than there are cores, and a job takes
     whichever is ready first, so a burst of quick jobs needs only a few."""
 
-    def __init__(self, registry: Registry, most: int) -> None:
+    def __init__(self, registry: Registry, most: int, max_memory: int | None = None) -> None:
         self.most = most
+        self._max_memory = max_memory
+        self._warned_of_limit = False
         self.shortage = Shortage("child process")
         self.stopping = threading.Event()
         """Set when the worker has been told to stop."""
@@ -75,7 +79,22 @@ class ProcessPool:
             innocent = self.ended_by_shutdown(child)
             return execution.outcome(Verdict.RELEASED if innocent else Verdict.CRASHED)
         finally:
-            self._give_back(child)
+            if self._has_outgrown(child, execution.spec):
+                self._discard(child)
+            else:
+                self._give_back(child)
+
+    def _has_outgrown(self, child: Child, spec: Spec) -> bool:
+        limit = self._max_memory
+        if limit is None or not child.alive or (size := child.size) <= limit:
+            return False
+        logger.info(
+            "a child process has %s after %s, which is past the limit of %s, and is replaced",
+            in_megabytes(size), spec.name, in_megabytes(limit),
+        )  # fmt: skip
+        if not self._warned_of_limit:
+            self._warned_of_limit = warn_if_too_low(limit, child.fresh_size, "a child process")
+        return True
 
     def ended_by_shutdown(self, child: Child) -> bool:
         """systemd sends SIGTERM to every process of a service, and a child may notice it first."""
@@ -85,9 +104,15 @@ class ProcessPool:
         self.shortage.note(error, has=len(self._all))
 
     def retire_idle(self) -> None:
+        """End the children that have long been idle, but not the last that has a lifespan open."""
+        stale: list[Child] = []
         with self._changed:
-            stale = [child for since, child in self._idle if time.monotonic() - since > _IDLE_LIFE]
-            del self._idle[: len(stale)]
+            for since, child in list(self._idle):
+                others = (other.lifespans for other in self._all - {child, *stale})
+                is_last = bool(child.lifespans.difference(*others))
+                if time.monotonic() - since > _IDLE_LIFE and not is_last:
+                    self._idle.remove((since, child))
+                    stale.append(child)
         for child in stale:
             self._discard(child)
 
@@ -106,8 +131,8 @@ class ProcessPool:
     def _take(self, execution: Execution) -> Child | None:
         while not (execution.stopped or self._closed):
             with self._changed:
-                child = self._idle.pop()[1] if self._idle else None
                 room = len(self._all) + self._starting < self.most
+                child = self._pick_idle(execution.spec, room)
                 if not child and not (room and self._starting < (os.cpu_count() or 1)):
                     self._changed.wait(0.05)
                     continue
@@ -127,6 +152,27 @@ class ProcessPool:
                     self._starting -= 1
                     self._changed.notify()
         return None
+
+    def _pick_idle(self, spec: Spec, room: bool) -> Child | None:
+        """The latest to have worked, but so that each lifespan opens in as few children as can be.
+
+        A job goes first to a child that has its lifespans open. While there is `room` for another
+        child, it leaves alone one that has only other lifespans open, since their jobs would find
+        that child busy and open them elsewhere.
+        """
+        needed = set(spec.lifespans)
+        best, best_fit = None, (0, False)
+        for entry in reversed(self._idle):
+            opened = entry[1].lifespans
+            if opened == needed:
+                best = entry
+                break
+            fit = (len(opened & needed), not opened)
+            if fit > best_fit or not (best or room):
+                best, best_fit = entry, fit
+        if best:
+            self._idle.remove(best)
+        return best[1] if best else None
 
     def _start(self) -> Child:
         child = Child(self._registry)
