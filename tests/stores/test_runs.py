@@ -129,6 +129,19 @@ def test_preparing_passes_no_gate_and_spends_no_attempt(store, worker, clock, lo
     assert told(log.read(), "b.0") == ["enqueued", "started"]
 
 
+def test_the_verdict_that_ends_a_step_may_replace_its_payload(store, worker):
+    worker.lay_out(*(step(payload="[0]") for _ in range(4)))
+    claims = worker.claim()
+    store.cancel("b.3", "request")
+    worker.report(claims[0], payload="[1]", result="2")
+    worker.report(claims[1], "failed", payload="[1]")
+    worker.report(claims[2])
+    worker.report(claims[3], payload="[1]")
+    steps = store.get([claim.id for claim in claims])
+    assert [one.payload for one in steps] == ["[1]", "[1]", "[0]", "[0]"]
+    assert steps[0].result == "2"
+
+
 def test_a_crash_while_preparing_or_gathering_leaves_the_attempts(store, worker):
     worker.lay_out(step(phase=Phase.PREPARE))
     worker.report(worker.take("b.0"), "crashed")

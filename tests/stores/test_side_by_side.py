@@ -156,7 +156,7 @@ class History:
         expansion = self.expansion(claim, extends=verdict == "extended")
         text = self.document()
         fields = {
-            "succeeded": {"result": text},
+            "succeeded": {"result": text, "payload": claim.parent and text},
             "failed": {"error": text},
             "skipped": {"reason": self.pick(None, "its condition did not hold")},
             "retry": {"error": text, "delay": delay, "failures_by_policy": self.document()},

@@ -217,6 +217,7 @@ class ClaimOutcome(NamedTuple):
     delay: Micros = 0
     failures_by_policy: Document | None = None
     payload: Document | None = None
+    """With `prepared`, or with a verdict that ends a step, it replaces the job's payload."""
     gates: Sequence[Gate] = ()
     expansion: Expansion | None = None
     timeout: Micros | None = None
@@ -228,7 +229,7 @@ class ClaimOutcome(NamedTuple):
     @property
     def rough_size(self) -> int:
         """In characters. As bytes of JSON it may be up to six times that."""
-        size = len(self.result or self.payload or "")
+        size = len(self.result or "") + len(self.payload or "")
         if self.expansion:
             size += len(self.expansion.plan)
             size += sum(len(step.job.payload) + 1000 for step in self.expansion.steps)

@@ -190,6 +190,8 @@ class Lifecycle:
             limits.take_feedback(self.ledger, row, outcome.feedback)
         row.started |= row.phase in ATTEMPT_PHASES and verdict != Verdict.UNSTARTED
         if state := _ENDINGS.get(verdict):
+            if outcome.payload:
+                self.ledger.write(row, payload=outcome.payload)
             self._end(row, state, outcome.reason, outcome.result, outcome.error)
             self._end_run_if_asked(row)
         elif row.closing and not (row.phase == Phase.GATHER and _starts_no_work(outcome)):

@@ -89,6 +89,7 @@ RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     endings ending[];
     reports report[];
+    with_payloads jsonb[];
     resting text[];
 BEGIN
     WITH judged AS (
@@ -121,13 +122,20 @@ BEGIN
                 outcome->>{ClaimOutcome.error}
             )::ending
         END) FILTER (WHERE ends),
-        array_agg((ctid, id, verdict, outcome)::report) FILTER (WHERE NOT ends)
-    INTO endings, reports FROM judged,
+        array_agg((ctid, id, verdict, outcome)::report) FILTER (WHERE NOT ends),
+        array_agg(outcome)
+            FILTER (WHERE verdict IN {FINISHED} AND outcome->{ClaimOutcome.payload} <> 'null')
+    INTO endings, reports, with_payloads FROM judged,
         LATERAL (SELECT verdict IN {FINISHED} OR verdict IN ('closed', 'stopped', 'lost'))
             it (ends);
 
     PERFORM send_keepalive();
     resting := finish(endings, true, now);
+    IF with_payloads IS NOT NULL THEN
+        UPDATE jobs j SET payload = outcome->>{ClaimOutcome.payload}
+        FROM unnest(with_payloads) outcome
+        WHERE j.ctid = (SELECT ctid FROM jobs WHERE id = outcome->>{ClaimOutcome.id});
+    END IF;
     -- Runs that wait come last, since they change other rows, and so those rows' `ctid`s.
     FOR reports IN
         SELECT array_agg((at, id, verdict, outcome)::report ORDER BY ordinality)

@@ -27,6 +27,9 @@ function verdicts.succeeded(job, verdict, outcome)
   if given(outcome[$ClaimOutcome.result]) then
     documents.set(job, 'result', outcome[$ClaimOutcome.result])
   end
+  if job.parent and given(outcome[$ClaimOutcome.payload]) then
+    documents.set(job, 'payload', outcome[$ClaimOutcome.payload])
+  end
   if job.token > 1 then documents.set(job, 'error', nil) end
   life.finish(job, verdict, reason, given(outcome[$ClaimOutcome.error]))
   if job.ends_run and verdict == 'succeeded' then
