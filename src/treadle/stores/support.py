@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
-from treadle.model.records import EventEntry, Expansion, NewJob, Receipt, StoredEvent
+from treadle.model.records import ClaimOutcome, EventEntry, Expansion, NewJob, Receipt, StoredEvent
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT
 from treadle.support.errors import CursorExpired, FormatTooNew, StoreUnavailable, UsageError
@@ -98,3 +98,9 @@ def cursor_expired(cursor: str) -> CursorExpired:
         "start a feed without it, and then look for what you missed with app.jobs.list(). "
         "Save `feed.cursor`, which moves on even while no event matches"
     )
+
+
+def short_success(outcome: ClaimOutcome) -> tuple[object, ...]:
+    """The fields of an outcome that has succeeded, up to the last that counts."""
+    report = (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
+    return (*report, 0, None, outcome.payload) if outcome.payload else report

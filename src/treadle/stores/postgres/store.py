@@ -36,7 +36,7 @@ from treadle.stores.postgres.schema import Schema
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wakeups import Notifications
 from treadle.stores.postgres.wire import Deadline, decode, encode
-from treadle.stores.support import dependents_of, receipts_for
+from treadle.stores.support import dependents_of, receipts_for, short_success
 from treadle.support.batching import batches
 from treadle.support.errors import StoreUnavailable
 from treadle.support.offloading import offload
@@ -244,7 +244,7 @@ def _reports(outcomes: Sequence[ClaimOutcome]) -> list[Sequence[object]]:
     for outcome in outcomes:
         report: Sequence[object] = outcome
         if outcome.verdict == Verdict.SUCCEEDED:
-            report = (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
+            report = short_success(outcome)
         elif outcome.expansion:
             report = outcome._replace(expansion=_flattened(outcome.expansion))
         reports.setdefault(outcome[:2], report)

@@ -10,7 +10,7 @@ from treadle.model.records import ClaimOutcome, NewJob, Verdict
 from treadle.model.states import Protection
 from treadle.stores.redis.refusals import OutOfMemory
 from treadle.stores.redis.server import Server
-from treadle.stores.support import dependents_of
+from treadle.stores.support import dependents_of, short_success
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def job_bytes(job: NewJob) -> int:
 
 
 def outcome_bytes(outcome: ClaimOutcome) -> int:
-    size = len(outcome.result or outcome.payload or outcome.error or "")
+    size = len(outcome.result or outcome.error or "") + len(outcome.payload or "")
     if outcome.expansion:
         size += len(outcome.expansion.plan)
         size += sum(_STEP_BYTES + job_bytes(step.job) for step in outcome.expansion.steps)
@@ -63,7 +63,7 @@ def prepared(server: Server, outcome: ClaimOutcome) -> Sequence[object]:
     """An outcome as scripts take it: each step knows its dependents, and many steps are staged."""
     if outcome.verdict is Verdict.SUCCEEDED and not outcome.feedback:
         # Most are, and a plain tuple is quicker to encode.
-        return (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
+        return short_success(outcome)
     if not outcome.expansion:
         return outcome
     steps, (after, _) = outcome.expansion.steps, dependents_of(outcome.expansion)
