@@ -31,6 +31,7 @@ USUAL = [
     *(peers.drain, peers.enqueue, peers.latency, peers.flows, variety.options, variety.spread),
     *(alone.growth, alone.contention, alone.idle, alone.limits, alone.workflows),
     *(alone.schedules, alone.recovery),
+    variety.batches,
     resolving.resolving,
     signals.signals,
     triggers.triggers,

@@ -64,6 +64,7 @@ TARGETS = [
     Target("Drain `def` jobs", "options", "Treadle, def jobs", ("Treadle, tuned",), least=0.8),
     Target("Drain with every default", "options", "Treadle, every default",
            ("Treadle, tuned",), least=0.5),
+    Target("Batches of 64", "batches", "Treadle, in batches", ("Treadle, singly",), least=30),
     *(
         Target(f"{worker}: drain over {line}", "spread", f"{worker}, {line}",
                (f"{worker}, one name",), least=0.5)

@@ -65,7 +65,7 @@ def test_completion_offers_only_the_interface(memory_app):
         return " ".join(name for name in dir(thing) if not name.startswith("_"))
 
     assert offered(memory_app) == (
-        "aenqueue_many aevents around close connect cron drain enqueue_many events job jobs "
+        "aenqueue_many aevents around batch close connect cron drain enqueue_many events job jobs "
         "lifespan limits on queue queues schedule schedules signal stamp store subscribe "
         "triggers worker workers workflow"
     )

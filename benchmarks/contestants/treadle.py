@@ -25,6 +25,16 @@ def _plain_echo(given: Value) -> Value:
     return given
 
 
+def _costly_echo(given: Value) -> Value:
+    time.sleep(0.02)
+    return given
+
+
+def _costly_echoes(given: list[Value]) -> list[Value]:
+    time.sleep(0.02)
+    return given
+
+
 async def _pinged(order: Order) -> None:
     pong(order["total"])
 
@@ -38,6 +48,8 @@ OPTIONS = TUNING.get("options", {})
 CALLBACK = {"on_success": lambda: None} if TUNING.get("calls_back") else {}
 ECHOES = copies(_plain_echo if TUNING.get("plain") else _echo, **OPTIONS, **CALLBACK)
 PINGED = copies(_pinged)
+if size := TUNING.get("costly"):
+    ECHOES = [app.batch(size=size)(_costly_echoes) if size > 1 else app.job(_costly_echo)]
 if queues := TUNING.get("queues"):
     ECHOES = [ECHOES[0].using(queue=f"queue{n}") for n in range(queues)]
 

@@ -26,3 +26,11 @@ def spread(venue):
     workers = [TREADLE, TREADLE.tuned("Treadle at 32", concurrency=32)]
     for entrant in venue.turns([x.on(line, **how) for x in workers for line, how in lines.items()]):
         yield entrant.label, "jobs/s", drain_rate(venue, entrant, 20_000)
+
+
+def batches(venue):
+    """The drain of a function that takes 20 ms a call, at concurrency 4: 400 jobs singly, and
+    20,000 in batches of 64."""
+    singly = TREADLE.on("singly", concurrency=4, costly=1)._replace(share=0.02)
+    for entrant in venue.turns([singly, TREADLE.on("in batches", concurrency=4, costly=64)]):
+        yield entrant.label, "jobs/s", drain_rate(venue, entrant, 20_000)

@@ -7,6 +7,7 @@ from treadle.admin.limit_usage import Limit
 from treadle.admin.queues import Queue
 from treadle.admin.triggers import Trigger, TriggerNotFound
 from treadle.app.app import App
+from treadle.app.batch import AsyncBatch, Batch
 from treadle.app.job import AsyncJob, Job, Workflow
 from treadle.app.signal import Signal
 from treadle.app.steps import build, each, resolve, timer
@@ -51,7 +52,9 @@ from treadle.workflows.graph import Graph
 __all__ = [
     "Abort",
     "App",
+    "AsyncBatch",
     "AsyncJob",
+    "Batch",
     "Breaker",
     "Call",
     "Concurrency",

@@ -199,3 +199,22 @@ def test_a_third_process_sees_each_outcome_once_across_a_restart(chores, process
         seen += [json.loads(line) for line in reader.stdout]
         cursor = seen[-1]["cursor"]
     assert sorted(event["job_id"] for event in seen) == sorted(expected)
+
+
+def test_a_subscriber_that_comes_during_an_exchange_hears_the_jobs_that_it_claims(app, monkeypatch):
+    @app.job
+    async def nothing() -> None: ...
+
+    heard, unsubscribe, exchange = [], [], app.store.exchange
+
+    def exchange_late(*arguments):
+        if not unsubscribe:
+            unsubscribe.append(treadle.subscribe(heard.append, "job.*"))
+            nothing.enqueue()
+        return exchange(*arguments)
+
+    monkeypatch.setattr(app.store, "exchange", exchange_late)
+    with app.worker():
+        eventually(lambda: "job.succeeded" in [event.type for event in heard])
+    unsubscribe[0]()
+    assert [event.type for event in heard] == ["job.enqueued", "job.started", "job.succeeded"]

@@ -175,3 +175,25 @@ def bridging() -> None:
     assert_type(resize_in_node.step("a"), int)
     resize_in_node.enqueue(1)  # wrong
     bull.queue("media").remote("crop", timout=1)  # wrong
+
+
+@app.batch(size=8)
+def embed(texts: list[str]) -> list[list[float]]:
+    return [[0.5] for _ in texts]
+
+
+@app.batch(size=8)
+async def check_all(texts: list[str]) -> list[int | Exception]:
+    return [0 for _ in texts]
+
+
+@app.batch(wait=1)
+def save_all(rows: list[int]) -> None: ...
+
+
+assert_type(embed.enqueue("a"), Handle[list[float]])
+assert_type(embed(["a"]), list[list[float]])
+assert_type(each(embed, ["a"]), list[list[float]])
+assert_type(check_all.using(priority=1).step("a"), int)
+assert_type(save_all.enqueue(1), Handle[None])
+embed.enqueue(["a"])  # wrong

@@ -11,6 +11,7 @@ from treadle.admin.jobs import Jobs, drain
 from treadle.admin.limits import Limits
 from treadle.admin.queues import Queue, queue_names
 from treadle.admin.triggers import Triggers
+from treadle.app.batch import AsyncBatch, Batch, BatchDecorator
 from treadle.app.hooks import SomeJobs, add_lifespan, as_list, as_manager
 from treadle.app.job import AsyncJob, Job, Workflow
 from treadle.app.signal import Signal, declare
@@ -21,6 +22,7 @@ from treadle.cron.expression import parse
 from treadle.cron.schedule import Definition, ScheduleOptions
 from treadle.cron.schedules import Schedules
 from treadle.events.callbacks import Callback
+from treadle.jobs.batches import BatchOptions, BatchSpec
 from treadle.jobs.defaults import checked_defaults, with_defaults
 from treadle.jobs.options import JobOptions, WorkflowOptions
 from treadle.jobs.spec import Spec
@@ -36,6 +38,7 @@ from treadle.workflows.layout import refuse_during_layout
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -191,7 +194,43 @@ class App:
         return self._as_job(self._register(function, Kind.JOB, options))
 
     def _as_job(self, spec: Spec) -> Any:
-        return (AsyncJob if spec.is_async or spec.wraps_async else Job)(self._registry, spec)
+        plain, awaited = (Batch, AsyncBatch) if spec.is_batch else (Job, AsyncJob)
+        return (awaited if spec.is_async or spec.wraps_async else plain)(self._registry, spec)
+
+    @overload
+    def batch(
+        self, function: Callable[[list[T]], object], /, **options: Unpack[BatchOptions]
+    ) -> Batch[T, Any]: ...
+    @overload
+    def batch(self, /, **options: Unpack[BatchOptions]) -> BatchDecorator: ...
+    def batch(self, function: Any = None, /, **options: Unpack[BatchOptions]) -> Any:
+        """Turn a function of a list into a `Batch`: each item is a job, and workers call the
+        function with many at once.
+
+        It returns a result for each item, in order, or `None` if annotated so. An exception in an
+        item's place fails that item, and one that it raises fails the attempt of all.
+
+        ```python
+        @app.batch(size=64, wait=0.5)
+        def embed(texts: list[str]) -> list[Vector]: ...
+
+
+        vector = embed.enqueue("one text").result()
+        ```
+
+        It takes the options of `App.job`. A call takes one of a worker's slots, and `timeout` is
+        for the call. Limits count items.
+
+        Args:
+            size: The most items in a call; 32 by default.
+            wait: The longest that a worker holds a first item for more to come; 0.1 s by default.
+
+        Raises:
+            UsageError: The function does not take one list, or `concurrency` is below `size`.
+        """
+        if function is None:
+            return lambda function: self.batch(function, **options)
+        return self._as_job(self._register(function, Kind.JOB, options, BatchSpec))
 
     @overload
     def workflow(

@@ -31,6 +31,8 @@ CHANNELS = {
     "error": ("job.failed", "job.expired", "workflow.failed", "workflow.held"),
     "all": TYPES,
 }
+ROUTINE = frozenset({"job.started", "job.succeeded"})
+"""A worker asks its store for these only if something in its process wants them."""
 CALLBACK_TYPES = {
     "on_success": ("job.succeeded", "workflow.succeeded"),
     "on_retry": ("job.retrying",),

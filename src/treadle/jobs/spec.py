@@ -37,7 +37,8 @@ _EXAMPLES = {
 class Spec:
     selector: Selector | None = None
     """For a trigger, the events that start it."""
-    is_callback = is_remote = False
+    is_batch = is_callback = is_remote = False
+    signature_type = Signature
     undo_protection = Protection.ATTEMPT
     """What a plain job gets to finish when it is cancelled, if its step has an undo."""
 
@@ -52,7 +53,7 @@ class Spec:
         self.module = module_name(function.__module__)
         self.file: str | None = getattr(sys.modules.get(function.__module__), "__file__", None)
         self.name = checked_name(options.get("name", f"{self.module}.{function.__name__}"), "name")
-        self.signature = Signature(function, self.name)
+        self.signature = self.signature_type(function, self.name)
         self.origin = Origin.of(function)
         self.is_in_class = _is_in_class(function)
         if self.is_in_class and next(iter(self.signature.parameters), None) in ("self", "cls"):

@@ -36,8 +36,11 @@ class Context:
 
     @property
     def id(self) -> str:
-        """The job's id. It is the same on every attempt, so it makes a good idempotency key."""
-        return self._claim.id if self._claim else ""
+        """The job's id. It is the same on every attempt, so it makes a good idempotency key.
+
+        In a batch it stands for the call's items together.
+        """
+        return self._job.id
 
     @property
     def name(self) -> str:
@@ -129,14 +132,14 @@ class Context:
             InvalidArguments: The value cannot be stored, or is over 16 MiB. The last one is kept.
             JobCancelled: The job was cancelled, or this attempt has lost its claim.
         """
-        self._refuse_in_workflow("checkpoint")
+        self._require_plain_job("checkpoint")
         body = dump_checkpoint(value)
         if checkpoints := checkpoints_of(self._job):
             checkpoints.write(body).block("checkpoint")
 
     async def acheckpoint(self, value: object) -> None:
         """As `checkpoint`, without blocking the event loop."""
-        self._refuse_in_workflow("checkpoint")
+        self._require_plain_job("checkpoint")
         body = dump_checkpoint(value)
         if checkpoints := checkpoints_of(self._job):
             await checkpoints.write(body).suspend()
@@ -180,14 +183,19 @@ class Context:
         Raises:
             InvalidArguments: The value is not JSON, or would take the job's output over 16 MiB.
         """
-        self._refuse_in_workflow("emit")
+        self._require_plain_job("emit")
         self._job.emit(dump_value(value))
 
-    def _refuse_in_workflow(self, method: str) -> None:
+    def _require_plain_job(self, method: str) -> None:
         if self._claim and self._claim.kind == Kind.WORKFLOW:
             raise UsageError(
                 f"{self._claim.name} is a workflow, whose function is called again after each "
                 f"resolve() and would repeat {method}(); call that in one of its steps"
+            )
+        if self._job.is_batch:
+            raise UsageError(
+                f"{self.name} is a batch, whose call serves many jobs, so {method}() would belong "
+                "to none of them; return what each item needs as its result, or use @app.job"
             )
 
     def limit(self, key: str, n: int) -> Limit:

@@ -63,6 +63,7 @@ class RunningJob:
         "_deadline", "_emitted", "_stopped", "_unsent", "checkpoints", "claim", "ended", "host",
         "store",
     )  # fmt: skip
+    is_batch = False
 
     def __init__(
         self, claim: Claim | None = None, store: Store | None = None, host: Host | None = None
@@ -76,6 +77,10 @@ class RunningJob:
         self._emitted = 0
         self._deadline: float | None = None
         self._unsent: _Unsent | None = None
+
+    @property
+    def id(self) -> str:
+        return self.claim.id if self.claim else ""
 
     @property
     def cancelled(self) -> bool:

@@ -59,6 +59,7 @@ class Runner:
             WORKER, app._registry, app.store, Scope(frozenset(app._registry.specs)),
             concurrency, loop, pool=None,
         )  # fmt: skip
+        self._dispatcher.has_producers = False
         self._scheduler = Scheduler(app._registry, WORKER, app._declared)
         self._pruner = Pruner(app.store, app._registry.retention)
         self._runaways = _Runaways(app.store)

@@ -70,6 +70,10 @@ class Delivery:
         """Enqueue the jobs for a page of events."""
         return self._deliver(dict(self._registry.triggers), declaring=False)
 
+    @property
+    def wants_routine_events(self) -> bool:
+        return self._own.wants_routine_events
+
     def may_start(self, events: Iterable[StoredEvent]) -> bool:
         """Whether any of these events may start a declared trigger. It is quick, not exact."""
         specs, own = self._registry.specs, self._own

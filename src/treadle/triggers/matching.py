@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from treadle.events.event import split_callback_name, stored_as, type_of
+from treadle.events.event import ROUTINE, split_callback_name, stored_as, type_of
 from treadle.events.selector import Selector
 from treadle.model.records import Clue, StoredEvent
 
@@ -20,6 +20,7 @@ class Matcher:
         self._all_triggers = all_triggers
         self._covering = lru_cache(maxsize=10_000)(self._find_covering)
         self._whats = {what for x in selectors.values() for t in x.types for what in stored_as(t)}
+        self.wants_routine_events = any(ROUTINE.intersection(x.types) for x in selectors.values())
         words: defaultdict[str, set[str]] = defaultdict(set)
         for what, word in {clue for selector in selectors.values() for clue in selector.clues()}:
             words[what].add(word)

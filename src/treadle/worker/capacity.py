@@ -1,14 +1,16 @@
 """How many jobs a worker asks for, and of which names."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from treadle.model.records import Scope
+from treadle.model.records import Cap, Scope
 from treadle.runtime.registry import Registry
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
 
-_LEAST_BATCH = 256
+_LEAST_CLAIM = 256
+_without = lru_cache(maxsize=8)(frozenset[str].difference)
 
 
 class Capacity:
@@ -16,32 +18,26 @@ class Capacity:
 
     def __init__(self, slots: int, registry: Registry, executors: Executors) -> None:
         self.slots = slots
-        self.ask_again = False
-        """Whether the last claim was given in full, although it left slots free."""
         self._specs = registry.specs
         self._executors = executors
-        self._without_limited_jobs = False
 
-    def request(self, scope: Scope, free: int, staying: Iterable[Execution]) -> tuple[Scope, int]:
-        """What to claim for `free` slots. `staying` are the executions that keep theirs."""
-        # With two batches under way, one runs while the store is busy with the other.
-        free = min(free, max(_LEAST_BATCH, self.slots // 2))
-        if not (rooms := self._rooms(scope, staying)):
-            return scope, free
-        # Claim no more jobs than there are free child processes or threads, since each may need
-        # one. If that left slots free, the next exchange fills them with jobs that need none.
-        self._without_limited_jobs = self.ask_again and not self._without_limited_jobs
-        for names, room in rooms:
-            if room <= 0 or self._without_limited_jobs:
-                scope = scope._replace(names=scope.names - names)
-            else:
-                free = min(free, room)
+    def request(self, scope: Scope, free: int, busy: Iterable[Execution]) -> tuple[Scope, int]:
+        """What to claim for `free` slots, while the `busy` keep theirs."""
+        # With two claims under way, the jobs of one run while the store is busy with the other.
+        free = min(free, max(_LEAST_CLAIM, self.slots // 2))
+        caps = []
+        for cap in self._rooms(scope, busy):
+            if cap.most <= 0:
+                scope = scope._replace(names=_without(scope.names, cap.names))
+            elif cap.most < free:
+                caps.append(cap)
+        if caps:  # Caps may not overlap, and the last has the names of all.
+            scope = scope._replace(caps=(Cap(caps[-1].names, min(cap.most for cap in caps)),))
         return scope, free
 
-    def _rooms(
-        self, scope: Scope, staying: Iterable[Execution]
-    ) -> list[tuple[frozenset[str], int]]:
-        """For each thing scarcer than slots: the jobs that need it, and how much is free."""
+    def _rooms(self, scope: Scope, busy: Iterable[Execution]) -> list[Cap]:
+        """For child processes and for threads, if they are scarcer than slots: the jobs that need
+        one, and how many are free. A job in a child needs a thread too."""
         limits = []
         if (pool := self._executors.pool) and pool.names:
             children = pool.most if (most := pool.shortage.most) is None else most
@@ -52,5 +48,11 @@ class Capacity:
             limits.append((frozenset(blocking), threads, ["process", "thread"]))
         if not limits:
             return []
-        busy = Counter(execution.executor for execution in staying)
-        return [(names, most - sum(busy[x] for x in users)) for names, most, users in limits]
+        used = Counter([execution.executor for execution in busy])
+        return [Cap(names, most - sum(used[x] for x in users)) for names, most, users in limits]
+
+
+def only(scope: Scope, rooms: Sequence[Cap]) -> tuple[Scope, int]:
+    """What to claim to fill these rooms, and nothing else."""
+    names = scope.names & frozenset().union(*(room.names for room in rooms))
+    return scope._replace(names=names, caps=tuple(rooms)), sum(room.most for room in rooms)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from queue import Empty, SimpleQueue
@@ -31,11 +31,12 @@ from treadle.runtime.running import RunningJob
 from treadle.stores import Store
 from treadle.support.errors import FormatTooNew, StoreUnavailable
 from treadle.triggers.delivery import Delivery
-from treadle.worker.capacity import Capacity
+from treadle.worker.batching import Batcher
+from treadle.worker.capacity import Capacity, only
 from treadle.worker.deliverer import Deliverer
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
-from treadle.worker.outbox import Batch, Outbox
+from treadle.worker.outbox import Outbox, Report
 from treadle.worker.output import PendingOutput
 from treadle.worker.pace import Pace
 from treadle.worker.processes.pool import ProcessPool
@@ -71,6 +72,8 @@ class Dispatcher:
         """Whether it claims nothing else, as while its worker closes."""
         self.exhausted = False
         """Whether the last exchange gave fewer jobs than it asked for."""
+        self.has_producers = True
+        """Whether jobs may come that none of its own make. If not, no batch waits for them."""
         self.stopping = False
         self.pid = os.getpid()
         self.starved = False
@@ -99,6 +102,7 @@ class Dispatcher:
         self._publisher = EventPublisher(registry, store, self.executors, self.wake)
         self.deliverer = Deliverer(Delivery(registry, store))
         self._capacity = Capacity(concurrency, registry, self.executors)
+        self._batcher = Batcher(registry)
         self._quarantine = pool and Quarantine(registry, store, pool, self.executors)
 
     def close(self) -> None:
@@ -121,6 +125,14 @@ class Dispatcher:
     @property
     def idle(self) -> bool:
         return not (self.executions or self.calling_listeners)
+
+    def busy(self, ending: Collection[tuple[str, int]] = ()) -> Iterable[Execution]:
+        """What takes each slot, if these claims have ended. Safe from any thread."""
+
+        def staying() -> Iterable[Execution]:
+            yield from [x for key, x in self.executions.copy().items() if key not in ending]
+
+        return self._batcher.one_per_slot(staying())
 
     @property
     def calling_listeners(self) -> int:
@@ -153,48 +165,55 @@ class Dispatcher:
         self.deliverer.step()
         audit = began >= self._next_audit
         self._collect_updates(everything=audit)
-        batch = outbox.take()
-        ending = {outcome[:2] for outcome in batch.outcomes}
-        scope, free = self._request(ending) if batch.claims else (self._scope, 0)
+        report, topping_up = outbox.take(), self._batcher.has_grown
+        if self._scope.routine_events != self._wants_routine_events():
+            self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
+        ending = {outcome[:2] for outcome in report.outcomes}
+        scope, free = self._request(ending) if report.claims else (self._scope, 0)
         active = [key for key in self.executions if key not in ending] if audit else None
-        if not (reply := self._exchange(batch, scope, free, active)):
+        if not (reply := self._exchange(report, scope, free, active)):
             return 0
         if audit:
             self._next_audit = began + POLL
         self._note_turns(reply, free)
-        self._accept(reply, ending, batch.outcomes)
-        if not batch.claims:
+        self._accept(reply, ending, report.outcomes)
+        if self._batcher.filling:
+            self._batcher.has_grown &= not topping_up
+            self._start_calls()
+        if not report.claims:
             return 0
         self.last_exchange = time.monotonic()
         self.exhausted = len(reply.claims) < free
-        self._capacity.ask_again = len(reply.claims) == free > 0 and self._free_slots() > 0
+        ask_again = (topping_up or len(reply.claims) == free > 0) and self._free_slots() > 0
         look_again = self.pace.note(free, len(reply.claims))
-        if outbox.outcomes or self._capacity.ask_again:
+        if outbox.outcomes or ask_again or self._batcher.has_grown:
             return 0
         poll = min(POLL if self.executions else _IDLE_POLL, look_again)
         due = poll if reply.wake_in is None else min(poll, reply.wake_in / SECOND)
-        return min(due - (time.monotonic() - began), self.deliverer.due_in())
+        return min(
+            due - (time.monotonic() - began), self.deliverer.due_in(), self._batcher.due_in()
+        )
 
     def _exchange(
-        self, batch: Batch, scope: Scope, free: int, active: Sequence[tuple[str, int]] | None
+        self, report: Report, scope: Scope, free: int, active: Sequence[tuple[str, int]] | None
     ) -> Exchanged | None:
-        """`None` if the batch may be why it failed. The next exchange then carries nothing."""
-        rows = self.output.take() if batch.claims else ()
-        updates = [*batch.updates, *rows] if rows else batch.updates
+        """`None` if the report may be why it failed. The next exchange then carries nothing."""
+        rows = self.output.take() if report.claims else ()
+        updates = [*report.updates, *rows] if rows else report.updates
         try:
             self.last_reply = self._store.exchange(
-                self._worker, scope, free, batch.outcomes, updates, active
+                self._worker, scope, free, report.outcomes, updates, active
             )
         except BaseException as error:
             self._next_audit = 0  # The store may have made claims that never arrived.
             if not isinstance(error, Exception) or isinstance(error, FormatTooNew):
                 raise
-            self.outbox.failed(batch, error)
+            self.outbox.failed(report, error)
             self.output.failed(rows, error)
-            if batch.outcomes or updates:
+            if report.outcomes or updates:
                 return None
             raise
-        self.outbox.sent(batch)
+        self.outbox.sent(report)
         if rows:
             self.outbox.outcomes += self.output.sent(rows)
         if self.last_reply.revoked:
@@ -216,7 +235,7 @@ class Dispatcher:
         try:
             # Before the jobs start, so that `job.started` precedes what they log; and before the
             # ended claims are dropped, so that the worker is never idle with events to come.
-            self.publish(reply.events, outcomes)
+            self.publish(self._events_in(reply), outcomes)
         finally:
             for key in ended:
                 del self.executions[key]
@@ -226,7 +245,29 @@ class Dispatcher:
             if self._quarantine:
                 ready = self._quarantine.admit(ready)
                 self._quarantine.begin_turn(self.executions.values())
-            self.executors.start(ready)
+            self.executors.start(self._batcher.admit(ready))
+
+    def _start_calls(self) -> None:
+        """Start the calls of batch jobs that are to wait no longer for more items."""
+        batcher = self._batcher
+        for item in batcher.take_stopped():
+            self.executors.finish(item, item.outcome(Verdict.UNSTARTED))
+        if not batcher.has_grown:
+            none_can_come = not self.has_producers and len([*self.busy()]) == len(batcher.filling)
+            self.executors.start(batcher.take_due(everything=none_can_come or not self.claiming))
+
+    def _wants_routine_events(self) -> bool:
+        triggered = self.deliverer.delivery.wants_routine_events
+        return triggered or bool(self.companions) or self._publisher.wants_routine_events()
+
+    def _events_in(self, reply: Exchanged) -> Sequence[StoredEvent]:
+        """Somebody may have subscribed, and enqueued a job, since the request was made."""
+        if self._scope.routine_events or not (reply.claims and self._wants_routine_events()):
+            return reply.events
+        told = {event.job_id for event in reply.events if event.what == "started"}
+        untold = (x for x in reply.claims if x.phase in ATTEMPT_PHASES and x.id not in told)
+        starts = (StoredEvent("started", x.kind, x.id, x.name, x.attempt, x.root) for x in untold)
+        return [*reply.events, *starts]
 
     # How much to claim
 
@@ -261,19 +302,23 @@ class Dispatcher:
         if len(scope.order) > _QUEUES_KEPT and len(reply.claims) < free:
             self._scope = scope._replace(order=scope.order[-_QUEUES_KEPT:])
 
-    def _free_slots(self) -> int:
-        return self._capacity.slots - len(self.executions) - self.calling_listeners
+    def _free_slots(self, ending: Collection[tuple[str, int]] = ()) -> int:
+        counts_calls = self._batcher.in_use
+        taken = len([*self.busy(ending)]) if counts_calls else len(self.executions) - len(ending)
+        return self._capacity.slots - taken - self.calling_listeners
 
     def _request(self, ending: set[tuple[str, int]]) -> tuple[Scope, int]:
         scope = without_thread_jobs(self._scope, self._registry) if self.starved else self._scope
         if self.only_callbacks:
             callbacks = frozenset(x for x in scope.names if self._registry.specs[x].is_callback)
             scope = scope._replace(names=callbacks, root=None)
-        free = self._free_slots() + len(ending)
-        if not self.claiming or free <= 0:
+        if not self.claiming:
             return scope, 0
-        staying = (execution for key, execution in self.executions.items() if key not in ending)
-        return self._capacity.request(scope, free, staying)
+        free = self._free_slots(ending)
+        # Items that join a call need no slot, so they are claimed by themselves.
+        if self._batcher.filling and (self._batcher.has_grown or free <= 0):
+            return only(scope, self._batcher.rooms())
+        return self._capacity.request(scope, free, self.busy(ending)) if free > 0 else (scope, 0)
 
     # What executions need and tell
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from typing import Any, cast
@@ -51,8 +51,8 @@ _PREPARE, _RUN, _WORKFLOW, _SUCCEEDED = Phase.PREPARE, Phase.RUN, Kind.WORKFLOW,
 
 class Execution:
     __slots__ = (
-        "claim", "ended", "error", "executor", "inputs", "job", "registry", "shared", "spec",
-        "stopped", "store", "stored", "task", "threads", "timeout",
+        "call", "claim", "ended", "error", "executor", "inputs", "job", "registry", "shared",
+        "spec", "stopped", "store", "stored", "task", "threads", "timeout",
     )  # fmt: skip
 
     def __init__(
@@ -61,7 +61,7 @@ class Execution:
         registry: Registry,
         store: Store,
         inputs: Inputs,
-        host: Host,
+        host: Host | None,
     ) -> None:
         self.claim = claim
         self.registry = registry
@@ -72,6 +72,8 @@ class Execution:
         self.job = RunningJob(claim, store, host)
         self.shared: Document | None = None
         """The arguments that it shares with the other items of its `each`."""
+        self.call: Execution | None = None
+        """For an item of a batch, the call that it is in."""
         self.stopped = self.ended = False
         self.task: asyncio.Task[Any] | None = None
         """Set while the function itself is awaited."""
@@ -90,6 +92,21 @@ class Execution:
         if task := self.task:
             with suppress(RuntimeError):  # The loop has closed.
                 task.get_loop().call_soon_threadsafe(task.cancel)
+        if call := self.call:
+            call.stop()
+
+    @property
+    def members(self) -> "Sequence[Execution]":
+        """The jobs whose outcomes it decides, which are several for the call of a batch."""
+        return [self]
+
+    def endings(self, outcome: ClaimOutcome) -> "list[tuple[Execution, ClaimOutcome]]":
+        """Each member with its outcome, once this has ended so."""
+        return [(self, outcome)]
+
+    def adopt(self, outcomes: Sequence[ClaimOutcome]) -> ClaimOutcome:
+        """Take the members' outcomes from the child process that has run them."""
+        return outcomes[0]
 
     def outcome(self, verdict: Verdict) -> ClaimOutcome:
         return ClaimOutcome(self.claim.id, self.claim.token, verdict)
@@ -117,7 +134,7 @@ class Execution:
             wrapped = self.registry.wrappers and not self.spec.is_callback
             value = self._call_wrapped(arguments, loop) if wrapped else self._call(arguments, loop)
         except BaseException as error:
-            return self._raised(error)
+            return self.raised(error)
         return self._fitting(value) if self.spec.kind is _WORKFLOW else self.returned(value)
 
     def open_lifespans(self, loop: asyncio.AbstractEventLoop) -> ClaimOutcome | None:
@@ -125,7 +142,7 @@ class Execution:
         try:
             open_for(self.registry, self.spec, self.job, loop)
         except BaseException as error:
-            return self._raised(error)
+            return self.raised(error)
         return self.outcome(Verdict.UNSTARTED) if self.stopped else None
 
     def arguments(self) -> Arguments:
@@ -191,7 +208,7 @@ class Execution:
             try:
                 await aopen_for(self.registry, self.spec, self.job)
             except BaseException as error:
-                return self._raised(error)
+                return self.raised(error)
         if self.stopped:
             return self.outcome(Verdict.UNSTARTED)
         try:
@@ -208,7 +225,7 @@ class Execution:
         try:
             value = await call(arguments)
         except BaseException as error:
-            outcome = self._raised(error)
+            outcome = self.raised(error)
         else:
             outcome = self.returned(value)
         if threads:
@@ -328,7 +345,7 @@ class Execution:
         outcome = ClaimOutcome(self.claim.id, self.claim.token, _SUCCEEDED, result)
         return outcome._replace(feedback=SUCCESS) if self.spec.breaker else outcome
 
-    def _raised(self, error: BaseException) -> ClaimOutcome:
+    def raised(self, error: BaseException) -> ClaimOutcome:
         if self.stopped:
             return self.outcome(Verdict.RELEASED)
         if self.job.timed_out and not isinstance(error, JobTimeout):

@@ -8,6 +8,7 @@ from treadle.events.logs import Raised, logger
 from treadle.model.records import ClaimOutcome, Verdict
 from treadle.signals.names import is_signal
 from treadle.worker.ambient import Ambient
+from treadle.worker.batch_call import BatchCall, as_one
 from treadle.worker.execution import Execution
 from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.shortage import Shortage
@@ -46,7 +47,8 @@ class Executors:
     def start(self, executions: Sequence[Execution]) -> None:
         on_loop: list[Execution] = []
         on_threads: list[Execution] = []
-        for execution in executions:
+        for claimed in executions:
+            execution = as_one([claimed]) if claimed.spec.is_batch else claimed
             if execution.executor == "async":
                 on_loop.append(execution)
             elif not is_signal(execution.claim.name) or self._signal_steps.join(execution):
@@ -101,6 +103,10 @@ class Executors:
 
     def finish(self, execution: Execution, outcome: ClaimOutcome) -> None:
         execution.ended = execution.job.ended = True
+        if type(execution) is BatchCall:
+            for item, its_outcome in execution.endings(outcome):
+                self.finish(item, its_outcome)
+            return
         if (error := execution.take_error()) is not None:
             self.errors[outcome.id, outcome.token] = Raised.here(error)
         self._report(outcome)

@@ -4,7 +4,7 @@ An exchange can fail because the store is away, or because of one thing in it: a
 under a short `statement_timeout`, say. The error does not tell which, as both can show as a lost
 connection. So each failure is followed by an empty exchange. While those fail too it is an outage,
 and nothing is given up. Otherwise the largest outcome is set aside to be tried alone, between the
-exchanges that keep other jobs going, and the rest go in smaller batches.
+exchanges that keep other jobs going, and the rest go in smaller reports.
 """
 
 import math
@@ -42,7 +42,7 @@ class _SetAside:
     pause: float = _FIRST_PAUSE
 
 
-class Batch(NamedTuple):
+class Report(NamedTuple):
     """What goes in one exchange."""
 
     outcomes: Sequence[ClaimOutcome] = ()
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
     aside: _SetAside | None = None
 
 
-_EMPTY = Batch()
+_EMPTY = Report()
 
 
 class Outbox:
@@ -63,7 +63,7 @@ class Outbox:
         self.updates: list[ProgressUpdate] = []
         self._aside: list[_SetAside] = []
         self._most = math.inf
-        """Outcomes in one batch. A failure halves it, and a success doubles it."""
+        """Outcomes in one report. A failure halves it, and a success doubles it."""
         self._update_failures = 0
         self._last_failed = False
         self._just_retried = False
@@ -73,42 +73,42 @@ class Outbox:
         """By job id, the error that keeps each outcome out of the store. Safe from any thread."""
         return {x.outcome.id: str(x.error) for x in list(self._aside) if x.error}
 
-    def take(self) -> Batch:
+    def take(self) -> Report:
         if self._last_failed:
             return _EMPTY
         if self._update_failures:
-            return Batch(updates=self.updates)
+            return Report(updates=self.updates)
         retry = self._retry() if self._aside and not self._just_retried else None
         self._just_retried = bool(retry)
-        return retry or Batch(self._first_outcomes(), self.updates, claims=True)
+        return retry or Report(self._first_outcomes(), self.updates, claims=True)
 
-    def sent(self, batch: Batch) -> None:
+    def sent(self, report: Report) -> None:
         self._last_failed = False
-        if not batch.aside:
-            del self.outcomes[: len(batch.outcomes)]
-            if batch.updates:
+        if not report.aside:
+            del self.outcomes[: len(report.outcomes)]
+            if report.updates:
                 self.updates, self._update_failures = [], 0
-            if batch.outcomes:
+            if report.outcomes:
                 self._most = self._most * 2 if self.outcomes else math.inf
-        elif batch.outcomes:
-            self._aside.remove(batch.aside)
+        elif report.outcomes:
+            self._aside.remove(report.aside)
         else:
-            self._count_refusal(batch.aside)
+            self._count_refusal(report.aside)
 
-    def failed(self, batch: Batch, error: Exception) -> None:
+    def failed(self, report: Report, error: Exception) -> None:
         self._last_failed = True
-        if batch is _EMPTY:
+        if report is _EMPTY:
             for aside in self._aside:
                 aside.refusals = 0
-        elif batch.aside:
-            self._failed_alone(batch, batch.aside, error)
+        elif report.aside:
+            self._failed_alone(report, report.aside, error)
         else:
-            if batch.outcomes:
-                largest = max(batch.outcomes, key=lambda outcome: outcome.rough_size)
+            if report.outcomes:
+                largest = max(report.outcomes, key=lambda outcome: outcome.rough_size)
                 self.outcomes.remove(largest)
                 self._aside.append(_SetAside(largest))
-                self._most = max(1, len(batch.outcomes) // 2)
-            self._update_failures += bool(batch.updates)
+                self._most = max(1, len(report.outcomes) // 2)
+            self._update_failures += bool(report.updates)
             if self._update_failures > _LEAST_REFUSALS:
                 logger.warning("some progress and log lines of jobs are not stored: %s", error)
                 self.updates, self._update_failures = [], 0
@@ -124,22 +124,22 @@ class Outbox:
 
     # Outcomes that were set aside
 
-    def _retry(self) -> Batch | None:
+    def _retry(self) -> Report | None:
         aside = min(self._aside, key=lambda aside: aside.due)
         if aside.due > time.monotonic():
             return None
         if aside.probing:
             probe = ProgressUpdate(aside.outcome.id, aside.outcome.token, None, None)
-            return Batch(updates=[probe], aside=aside)
-        return Batch([aside.failure or aside.outcome], aside=aside)
+            return Report(updates=[probe], aside=aside)
+        return Report([aside.failure or aside.outcome], aside=aside)
 
-    def _failed_alone(self, batch: Batch, aside: _SetAside, error: Exception) -> None:
+    def _failed_alone(self, report: Report, aside: _SetAside, error: Exception) -> None:
         if not aside.error:
             logger.warning("the outcome of job %s is not stored yet: %s", aside.outcome.id, error)
         # A full store may take the outcome as soon as somebody makes room.
         aside.probing = not (isinstance(error, StoreFull) or aside.failure)
         aside.error, aside.failure = error, None
-        if not (batch.outcomes and aside.probing):
+        if not (report.outcomes and aside.probing):
             aside.refusals = 0
             _wait(aside)
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from treadle.events.bus import events_of, publish, subscribed_types, wanted_types
 from treadle.events.callbacks import Listener
-from treadle.events.event import Event
+from treadle.events.event import ROUTINE, Event
 from treadle.events.logs import Errors, log_failure
 from treadle.model.failures import load_error
 from treadle.model.records import ClaimOutcome, StoredEvent, Verdict
@@ -32,6 +32,9 @@ class EventPublisher:
         self._specs = registry.specs
         self._store = store
         self._executors = executors
+
+    def wants_routine_events(self) -> bool:
+        return bool(self._end_listeners) or not ROUTINE.isdisjoint(wanted_types())
 
     def publish(
         self, stored_events: Sequence[StoredEvent], outcomes: Sequence[ClaimOutcome] = ()

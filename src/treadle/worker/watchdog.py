@@ -36,7 +36,7 @@ class Watchdog(Service):
         return 0.5
 
     def _find_unstopped(self) -> None:
-        now, executions = time.monotonic(), list(self._dispatcher.executions.values())
+        now, executions = time.monotonic(), self._dispatcher.busy()
         self._told_at = {x: self._told_at.get(x, now) for x in executions if x.job.cancelled}
         unstopped = {}
         for execution, told_at in self._told_at.items():
@@ -54,7 +54,7 @@ class Watchdog(Service):
 
     def _report(self, waited: float) -> None:
         task = asyncio.current_task(self._loop)
-        for execution in list(self._dispatcher.executions.values()):
+        for execution in self._dispatcher.busy():
             if task and execution.task is task:
                 self._reported = True
                 logger.warning(

@@ -216,7 +216,7 @@ class Worker:
         root = None if self._private else self._only
         scope = Scope(frozenset(registry.specs), self._queues, root)
         dispatcher = Dispatcher(self.id, registry, store, scope, self._concurrency, loop, pool)
-        self._dispatcher = dispatcher
+        self._dispatcher, dispatcher.has_producers = dispatcher, not self._only
         parts.callback(dispatcher.close)
         if not self._only:
             pool.check(registry.jobs.values())
@@ -282,7 +282,7 @@ class Worker:
         shortage, executions = dispatcher.executors.shortage, list(dispatcher.executions.values())
         return self_report(
             self._registry.jobs, self._concurrency, self._started_at, queues=self._queues,
-            aliases=self._registry.aliases, only=self._only, busy=len(dispatcher.executions),
+            aliases=self._registry.aliases, only=self._only, busy=len([*dispatcher.busy()]),
             paused=not self._taking_jobs,
             claim_age=time.monotonic() - dispatcher.last_exchange,
             unstopped=self._watchdog.unstopped,

@@ -167,9 +167,9 @@ class Child:
             handed_back = Verdict.RELEASED
             self._store = execution.store
             self._order("run", execution)
-            answer: tuple[ClaimOutcome, PackedError | None] = self._serve(execution)
-            outcome, packed = answer
-            execution.error = packed and packed.unpack()
+            answers: list[tuple[ClaimOutcome, PackedError | None]] = self._serve(execution)
+            for member, (_, packed) in zip(execution.members, answers, strict=True):
+                member.error = packed and packed.unpack()
         except _Interrupted:
             stacks = "" if execution.stopped else self._dump_stacks()
             self.kill()
@@ -187,7 +187,7 @@ class Child:
                 execution.spec.name, execution.claim.id, self._process.returncode,
             )  # fmt: skip
             raise
-        return outcome
+        return execution.adopt([outcome for outcome, _ in answers])
 
     def _collect_last_output(self, execution: Execution) -> None:
         """A killed child may have emitted values that are still in the pipe."""
@@ -207,10 +207,10 @@ class Child:
 
     def _order(self, order: str, execution: Execution) -> None:
         self._host = execution.job.host
-        claim, name = execution.claim, execution.spec.name
-        # The child knows no aliases.
-        claim = claim._replace(name=each_name(name) if claim.kind == Kind.EACH else name)
-        self._send(order, name, claim, execution.shared, Arithmetic.current())
+        name = execution.spec.name  # The child knows no aliases.
+        stored_as = each_name(name) if execution.claim.kind == Kind.EACH else name
+        claims = [(x.claim._replace(name=stored_as), x.shared) for x in execution.members]
+        self._send(order, name, claims, Arithmetic.current())
 
     def _serve(self, execution: Execution | None) -> Any:
         """Do what the child asks, until it gives its answer."""

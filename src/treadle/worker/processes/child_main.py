@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 from treadle.model.records import Claim, ClaimOutcome, Document
 from treadle.model.states import ATTEMPT_PHASES
@@ -24,6 +24,7 @@ from treadle.runtime.running import RunningJob
 from treadle.stores import Store
 from treadle.support.errors import UsageError
 from treadle.worker.ambient import Ambient, Arithmetic
+from treadle.worker.batch_call import as_one
 from treadle.worker.dispatcher import POLL
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
@@ -35,6 +36,9 @@ from treadle.worker.processes.tracebacks import PackedError, pack
 from treadle.worker.resources import hosting
 from treadle.worker.threads import LoopThread
 from treadle.workflows.inputs import Inputs
+
+_Claims: TypeAlias = list[tuple[Claim, Document | None]]
+"""Each with the arguments that it shares with the other items of its `each`."""
 
 
 class _Parent:
@@ -165,9 +169,9 @@ class _Host:
         return None
 
     def run(
-        self, name: str, claim: Claim, shared: Document | None, arithmetic: Arithmetic
-    ) -> tuple[ClaimOutcome, PackedError | None]:
-        execution = self._accept(name, claim, shared)
+        self, name: str, claims: _Claims, arithmetic: Arithmetic
+    ) -> list[tuple[ClaimOutcome, PackedError | None]]:
+        execution = as_one([self._accept(name, *claim) for claim in claims])
         context = self._ambient.new_context()
         context.run(arithmetic.apply)
         # The job's timeout counts from "started", so a slow lifespan must open before that.
@@ -178,16 +182,16 @@ class _Host:
                 self._parent.send("size", resident())
             self._parent.send("started")
             outcome = context.run(execution.run_blocking, self._loop)
-        self._drop(outcome)
-        return outcome, pack(execution.take_error())
+        endings = execution.endings(outcome)
+        for _, its_outcome in endings:
+            self._drop(its_outcome)
+        return [(its_outcome, pack(member.take_error())) for member, its_outcome in endings]
 
-    def begin(
-        self, name: str, claim: Claim, shared: Document | None, arithmetic: Arithmetic
-    ) -> None:
+    def begin(self, name: str, claims: _Claims, arithmetic: Arithmetic) -> None:
         if not self._executors:
             arithmetic.apply()
             self._executors = Executors(self._loop, None, self._ended)
-        self._executors.start([self._accept(name, claim, shared)])
+        self._executors.start([self._accept(name, *claim) for claim in claims])
 
     def stop(self, key: tuple[str, int]) -> None:
         if execution := self._running.get(key):
