@@ -42,6 +42,7 @@ from treadle.stores.contract import (
     FAILURES_KEPT,
     FORMAT,
     MOST_AHEAD,
+    OUTPUT_MARK,
     PAGE_BYTES,
     SCAN_BYTES,
     TURNS,
@@ -86,6 +87,7 @@ def constants(first: int, as_set: Callable[[list[str]], str]) -> Blanks:
     words = (*Reason, *Answer, *Protection, *Cause, *Effect)
     blanks |= {f"{type(word).__name__}.{word.name}": f"'{word}'" for word in words}
     blanks["ANY_REVISION"] = f"'{ANY_REVISION}'"
+    blanks["OUTPUT_MARK"] = f"'{OUTPUT_MARK}'"
     blanks["LIMIT_KINDS"] = ", ".join(f"'{kind}'" for kind in LIMIT_KINDS)
     for name, members in _SETS.items():
         blanks[name] = as_set(sorted(f"'{member}'" for member in members))

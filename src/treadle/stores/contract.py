@@ -95,6 +95,7 @@ from treadle.model.records import (
 )
 from treadle.model.states import Reason
 from treadle.model.time import DAY, HOUR, Micros
+from treadle.stores.listener import Hear
 from treadle.support.errors import UsageError
 
 Clock: TypeAlias = Callable[[], Micros]
@@ -116,6 +117,7 @@ MOST_AHEAD = 10_000
 PAGE_BYTES = 2**20
 """A page of `output` ends with the row that takes its bodies past this size."""
 SCAN_BYTES = 4 * 2**20
+OUTPUT_MARK = "+"
 
 
 class Store(ABC):
@@ -302,6 +304,15 @@ class Store(ABC):
 
         While `idle` is clear, no wake-up is wanted, and producers soon stop paying for them. If
         any was held back, one comes when it is set.
+        """
+
+    @abstractmethod
+    def watch(self, hear: Hear) -> Callable[[], None]:
+        """Call `hear`, from any thread, with *hints*. Returns what stops that.
+
+        A hint is a word: the id of a job that has finished, or that of a top-level job whose output
+        has grown, followed by `OUTPUT_MARK`. It is sent after the commit. Hints may be lost, and
+        other words may come among them, so a waiter reads the job, and also polls.
         """
 
     # Reading

@@ -115,7 +115,7 @@ class Schema:
                 "itself; choose another"
             )
         self.name = f'"{namespace}"'
-        self.channel = f"treadle {namespace}"
+        self.channel, self.hints = f"treadle {namespace}", f"treadle hints {namespace}"
         self._namespace = namespace
         self._location = location
 
@@ -194,5 +194,5 @@ class Schema:
     def _filled(self, sql: str, **more: str) -> str:
         """`{name}` in the SQL stands for a name of this schema or one of the constants."""
         names = {"namespace": self._namespace, "schema": self.name, "channel": self.channel}
-        blanks = {**_CONSTANTS, **names, **more}
+        blanks = {**_CONSTANTS, **names, "hints": self.hints, **more}
         return re.sub(r"\{([A-Za-z][\w.]*)\}", lambda blank: blanks[blank[1]], sql)

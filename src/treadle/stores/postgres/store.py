@@ -28,7 +28,7 @@ from treadle.model.records import (
 )
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT, Clock, Opener
-from treadle.stores.listener import Listener
+from treadle.stores.listener import Hear, Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.reader import PostgresReader, events_in, origin_and_snapshot
@@ -180,6 +180,9 @@ class PostgresStore(PostgresReader):
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         connect = partial(Notifications, self._source, self._schema.channel)
         return Listener(connect, lambda _: wake(), idle).stop
+
+    def watch(self, hear: Hear) -> Callable[[], None]:
+        return Listener(partial(Notifications, self._source, self._schema.hints), hear).stop
 
     def pause_queue(self, name: str, paused: bool) -> None:
         self._call("pause_queue", name=name, paused=paused)

@@ -29,7 +29,7 @@ from treadle.model.records import (
 )
 from treadle.model.time import MINUTE, Micros
 from treadle.stores.contract import FORMAT, Clock, Opener
-from treadle.stores.listener import Listener
+from treadle.stores.listener import Hear, Listener
 from treadle.stores.redis import uploads, wakeups
 from treadle.stores.redis.reader import RedisReader
 from treadle.stores.redis.refusals import Denied, OutOfMemory
@@ -244,6 +244,10 @@ class RedisStore(RedisReader):
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         connect = partial(wakeups.Channel, self._server.client, f"{self._server.prefix}wakeups")
         return Listener(connect, lambda _: wake(), idle).stop
+
+    def watch(self, hear: Hear) -> Callable[[], None]:
+        connect = partial(wakeups.Channel, self._server.client, f"{self._server.prefix}hints")
+        return Listener(connect, hear).stop
 
     def pause_queue(self, name: str, paused: bool) -> None:
         self._server.run("set_queue", name=name, setting="paused", value=paused)

@@ -113,6 +113,8 @@ class Ledger:
         """For the counts: the state that a job left, the one it entered, its queue and its name."""
         self.wake_workers = False
         """Whether to wake the workers after the commit."""
+        self.hints: list[str] = []
+        """What to tell waiters after the commit: see `Store.watch`."""
         self._rows: dict[str, Row] = {}
         self._changed: dict[Row, None] = {}
         self._new: list[tuple[Row, NewJob, NewStep | None]] = []
@@ -194,6 +196,7 @@ class Ledger:
         also touched."""
         self.moves.append((row.state, state, row.queue, row.name))
         row.state, row.reason, row.finished_at, row.deadline = state, reason, self.now, None
+        self.hints.append(row.id)
         self._endings[state, reason, row.claimed].append((row.seq, result))
         if error or "error" in self._columns:
             self.write(row, error=error)

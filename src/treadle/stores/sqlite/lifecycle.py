@@ -18,6 +18,7 @@ from treadle.model.states import (
 )
 from treadle.model.time import Micros
 from treadle.stores.constants import BATCH
+from treadle.stores.contract import OUTPUT_MARK
 from treadle.stores.sqlite import limits
 from treadle.stores.sqlite.gates import Traffic
 from treadle.stores.sqlite.ledger import Ledger, Row
@@ -163,6 +164,7 @@ class Lifecycle:
                 if body := update.output:
                     size = update.output_size
                     self.ledger.sql.run("append_output", seq=row.seq, body=body, size=size)
+                    self.ledger.hints.append((row.root or row.id) + OUTPUT_MARK)
 
     def settle(self, worker: str, outcomes: Sequence[ClaimOutcome]) -> None:
         self.ledger.load([outcome.id for outcome in outcomes])

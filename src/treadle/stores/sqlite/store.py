@@ -24,13 +24,14 @@ from treadle.model.records import (
 )
 from treadle.model.time import Micros, system_clock
 from treadle.stores.contract import FORMAT, Clock, Opener, Writer
+from treadle.stores.listener import Hear
 from treadle.stores.sqlite import cleanup, documents, enqueue, limits, requests, workers
 from treadle.stores.sqlite.claims import claim
 from treadle.stores.sqlite.database import Database
 from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.lifecycle import Lifecycle
 from treadle.stores.sqlite.reader import SqliteReader
-from treadle.stores.sqlite.wakeups import WORK, Wakeups
+from treadle.stores.sqlite.wakeups import HINTS, WORK, Wakeups
 from treadle.stores.support import batch_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -85,6 +86,8 @@ class SqliteStore(SqliteReader):
             life.ledger.close()
         if life.ledger.wake_workers:
             self._wakeups.wake_workers()
+        if life.ledger.hints:
+            self._wakeups.tell_waiters(life.ledger.hints)
 
     @_writes
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
@@ -202,6 +205,9 @@ class SqliteStore(SqliteReader):
 
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         return self._wakeups.listen(WORK, lambda _: wake(), idle)
+
+    def watch(self, hear: Hear) -> Callable[[], None]:
+        return self._wakeups.listen(HINTS, hear)
 
     @_writes
     def pause_queue(self, name: str, paused: bool) -> None:

@@ -7,7 +7,7 @@ They find what the others did when they next poll.
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -16,12 +16,13 @@ from threading import Event
 from treadle.stores.listener import Hear, Listener, Subscription
 from treadle.stores.sqlite.files import mode_of
 from treadle.stores.sqlite.listeners_file import Address, ListenersFile
+from treadle.support.batching import batches
 
-WORK = b"w"
+WORK, HINTS = b"w", b"h"
 _NO_CHANNEL = b"\0"
 _LOOPBACK = "127.0.0.1"
-_MOST_BYTES = 8192
-"""In one datagram. macOS takes little more."""
+_MOST_BYTES, _MOST_HINTS = 9216, 256
+"""In one datagram. macOS takes no more."""
 _CHECK_EVERY = 1.0
 """Seconds between a sender's checks that the listeners' file has not been replaced."""
 
@@ -34,9 +35,13 @@ class Wakeups:
         self._sender: _Sender | None = None
 
     def wake_workers(self) -> None:
-        self.send(WORK, "")
+        self._send(WORK, "")
 
-    def send(self, channel: bytes, text: str) -> None:
+    def tell_waiters(self, hints: Sequence[str]) -> None:
+        for some in batches(hints, _MOST_HINTS):
+            self._send(HINTS, " ".join(some))
+
+    def _send(self, channel: bytes, text: str) -> None:
         """Never fails, as the commit has been made. Those who miss it also poll."""
         told = []
         for secret, (its_channel, process, hear, wanted) in tuple(self._local.items()):

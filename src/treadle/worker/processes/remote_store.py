@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 from treadle.model.records import DocumentChange, NewJob
 from treadle.stores import Store
 from treadle.stores.contract import Opener, Writer
+from treadle.stores.listener import Hear
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +40,10 @@ class RemoteStore(Store):
 
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         return self._own.listen(wake, idle)
+
+    def watch(self, hear: Hear) -> Callable[[], None]:
+        """The child's own import of the app may name another store than its worker uses."""
+        return self._own.watch(hear) if self._own.location == self.location else lambda: None
 
     def opener(self) -> Opener | None:
         """No other process can open this store, which is reached through the child's pipe."""

@@ -129,6 +129,7 @@ CREATE OR REPLACE PROCEDURE operate(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;  -- An assignment is quicker than PERFORM.
+    hints text;
 BEGIN
     -- What is read after taking a lock must include what its last holder wrote.
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -148,7 +149,11 @@ BEGIN
     IF random() < 1.0 / 256 AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
         PERFORM {schema}.dispatch(known_format, 'fold', NULL, clock);
     END IF;
+    hints := current_setting('treadle.hints', true);
     IF current_setting('treadle.client_commits', true) IS DISTINCT FROM 'on' THEN
         COMMIT;
+    END IF;
+    IF hints <> '' THEN
+        PERFORM {schema}.send_hints(hints);
     END IF;
 END $$;

@@ -106,6 +106,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     recorded text[][];
     ordered text[];
+    finished text[];
     leaving text[];
     resting text[];
 BEGIN
@@ -131,12 +132,12 @@ BEGIN
     )
     SELECT array_agg(event_of), array_agg(id) FILTER (WHERE quiet AND token > 0),
         array_agg(id) FILTER (WHERE quiet AND parent IS NOT NULL),
-        array_agg(id) FILTER (WHERE in_line)
-    INTO recorded, leaving, resting, ordered FROM ended;
+        array_agg(id) FILTER (WHERE in_line), array_agg(id)
+    INTO recorded, leaving, resting, ordered, finished FROM ended;
     IF ordered IS NOT NULL THEN
         PERFORM leave_lines(ordered, true);
     END IF;
-    PERFORM record(recorded, now);
+    PERFORM record(recorded, now), tell_waiters(finished);
     IF leaving IS NOT NULL THEN
         PERFORM free_slots(leaving);
     END IF;

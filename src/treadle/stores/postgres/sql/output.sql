@@ -4,6 +4,8 @@
 -- list are committed in the order of their positions, and a reader's cursor misses none.
 CREATE OR REPLACE FUNCTION append_output(job_id text, new_body text, new_size int) RETURNS void
 LANGUAGE plpgsql AS $$
+DECLARE
+    grown text;
 BEGIN
     WITH emitter AS (
         UPDATE jobs SET output_size = new_size WHERE id = job_id AND output_size < new_size
@@ -11,7 +13,8 @@ BEGIN
     )
     INSERT INTO output SELECT 1 + coalesce(
         (SELECT position FROM output WHERE root = top ORDER BY position DESC LIMIT 1), 0
-    ), top, job_id, step, new_body FROM emitter;
+    ), top, job_id, step, new_body FROM emitter RETURNING root INTO grown;
+    PERFORM tell_waiters(ARRAY[grown || {OUTPUT_MARK}]);
 END $$;
 
 CREATE OR REPLACE FUNCTION read_output(top text, step_id text, after bigint, most bigint, last bool)

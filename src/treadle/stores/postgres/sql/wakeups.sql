@@ -21,3 +21,21 @@ BEGIN
         NOTIFY "{channel}";
     END IF;
 END $$;
+
+-- Keeps hints for `operate`, which sends them after the commit. Notifying from the transaction
+-- itself would make workers wait for each other's writes to disk.
+CREATE OR REPLACE FUNCTION tell_waiters(hints text[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF has_listeners('{hints}') THEN
+        PERFORM set_config('treadle.hints', concat_ws(
+            ' ', current_setting('treadle.hints', true), array_to_string(hints, ' ')
+        ), true);
+    END IF;
+END $$;
+
+-- A message holds under 8,000 bytes. The pieces overlap, so that each hint is whole in one.
+CREATE OR REPLACE FUNCTION send_hints(hints text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_notify('{hints}', substr(hints, start, 7900))
+    FROM generate_series(1, length(hints), 7800) start;
+END $$;

@@ -7,6 +7,7 @@ local writes = require('writes')
 
 local events = {
   wake_workers = false,
+  hints = {},  -- for waiters: see `Store.watch`
 }
 
 local null = cjson.null
@@ -50,6 +51,7 @@ function events.save()
   end
   -- A user who may not publish loses only the wake-up.
   if events.wake_workers then redis.pcall('PUBLISH', keys.wakeups, '') end
+  if events.hints[1] then redis.pcall('PUBLISH', keys.hints, table.concat(events.hints, ' ')) end
   return texts, first
 end
 

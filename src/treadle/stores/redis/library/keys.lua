@@ -28,6 +28,7 @@ end
 return {
   meta = KEYS[1],                    -- hash: version, migrating; seq, turn, trimmed, position
   wakeups = namespace .. 'wakeups',  -- not a key: the channel that tells workers to look
+  hints = namespace .. 'hints',      -- nor this: the channel that tells waiters what to look at
 
   jobs = prefix .. 'jobs',           -- hash: id -> packed row
   documents = family('documents:'),  -- hash by kind (payload, result...): id -> text

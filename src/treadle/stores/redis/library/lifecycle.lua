@@ -73,6 +73,7 @@ function life.finish(job, state, reason, error)
   job.finished_at, job.reason, job.deadline = now, reason, nil
   if error or (reason and job.token > 0) then documents.set(job, 'error', error) end
   events.count_finished(state, job.name)
+  events.hints[#events.hints + 1] = job.id
   events.record(state, job, reason, error)
   life.proceed(job)
 end

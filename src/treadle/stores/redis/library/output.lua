@@ -1,5 +1,6 @@
 -- What jobs emit.
 
+local events = require('events')
 local jobs = require('jobs')
 local keys = require('keys')
 
@@ -13,6 +14,7 @@ function output.append(job, body, size)
   local position = redis.call('HLEN', rows) + 1
   redis.call('HSET', rows, position, cmsgpack.pack(job.id, body, job.step))
   if job.root then redis.call('ZADD', keys.emitted(job.id), position, position) end
+  table.insert(events.hints, (job.root or job.id) .. $OUTPUT_MARK)
 end
 
 -- A step's rows stay in its root's list until the root is deleted.
