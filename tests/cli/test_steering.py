@@ -88,6 +88,20 @@ def test_several_queues_are_steered_at_once(treadle, connected):
     assert not any(queue.paused for queue in queues)
 
 
+def test_a_backfill_reads_times_in_the_schedules_zone(treadle, connected):
+    call, schedules = connected.price.bind(2), connected.app.schedules
+    schedules.create("@every 12h", call, name="poll", timezone="Asia/Tokyo")
+    assert "Every 12 hours" in treadle("schedules", "show", "poll").out
+    done = treadle("schedules", "backfill", "poll", "1 Mar 2024", "2024/3/2 9:00")
+    ticks = [connected.price.get(job).status().scheduled_for for job in done.out.split()]
+    assert [f"{tick:%d %H %Z}" for tick in ticks] == ["01 00 UTC", "01 12 UTC"]
+    assert "Enqueued 2 ticks" in done.err
+    again = treadle("schedules", "backfill", "poll", "2024-03-01", "2024-03-02T00:01Z", "--json")
+    assert [job["created"] for job in again.json()] == [False, False, True]
+    unclear = treadle("schedules", "backfill", "poll", "01/03/2024", "2024-03-02", status=2)
+    assert "START '01/03/2024' is not a clear date" in unclear.err
+
+
 def test_schedules(treadle, connected):
     connected.app.schedules.create("0 9 * * 1-5", connected.price.bind(2), name="digest")
     assert "Monday" in treadle("schedules", "show", "digest").out

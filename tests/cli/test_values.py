@@ -129,7 +129,8 @@ TEXTS = st.text() | st.lists(PIECES, max_size=8).map("".join)
 @settings(max_examples=600, deadline=timedelta(seconds=10))
 @given(TEXTS)
 def test_any_text_is_a_duration_or_a_time_or_is_refused(text):
-    from treadle.cli.times import date_and_time, duration, time_of_day
+    from treadle.cli.times import date_and_time, time_of_day
+    from treadle.model.durations import duration
 
     for read, kind in [(duration, int | float), (date_and_time, datetime), (time_of_day, time)]:
         with suppress(UsageError):

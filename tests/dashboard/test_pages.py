@@ -1,4 +1,5 @@
 import asyncio
+from datetime import date
 
 import pytest
 from pydantic import SecretStr
@@ -122,6 +123,19 @@ def test_schedules_show_their_next_and_last_runs(app, client):
     assert "paused until it is resumed queued" in page["schedule-daily"]
     assert "no live worker" in page["unattended"]
     assert "schedule-daily" not in read(client, "/schedules", search="LEAP")
+
+
+@on_one_store
+def test_a_schedules_page_says_its_interval_and_the_tick_of_each_backfilled_job(app, client):
+    poll = app.job(lambda: None, name="poll")
+    app.schedules.create("@every 12h", poll.bind(), timezone="Asia/Tokyo")
+    first, second = app.schedules.backfill("poll", date(2024, 3, 1), date(2024, 3, 2))
+
+    assert "@every 12h" in read(client, "/schedules")["schedule-poll"]
+    page = read(client, "/schedule", name="poll")
+    assert "Every 12 hours" in page["facts"]
+    assert "2024-03-01 09:00:00 JST" in page[f"job-{first.id}"]
+    assert "2024-03-01 21:00:00 JST" in page[f"job-{second.id}"]
 
 
 @on_one_store

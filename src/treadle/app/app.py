@@ -377,7 +377,8 @@ class App:
         ```
 
         Args:
-            cron: Five fields, six with the second first, or a macro such as `@hourly`.
+            cron: Five fields, six with the second first, a macro such as `@hourly`, or an interval
+                such as `@every 90s`.
             call: What each tick enqueues, from `job.bind(...)`.
             name: By default the job's.
             timezone: An IANA zone, by default `"UTC"`.

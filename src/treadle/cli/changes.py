@@ -14,8 +14,9 @@ from treadle.cli import hints
 from treadle.cli.filters import FilterOptions, filtered
 from treadle.cli.options import Json, Namespace, Url, existing_store, only
 from treadle.cli.output import complain, note, report
-from treadle.cli.times import duration, zoned
+from treadle.cli.times import zoned
 from treadle.client.handle import Handle
+from treadle.model.durations import duration
 from treadle.model.failures import cancel_reason
 from treadle.model.states import FINISHED
 from treadle.model.time import check_timing, micros

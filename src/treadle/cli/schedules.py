@@ -2,17 +2,19 @@
 
 import dataclasses
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 from typer import Option
 
 from treadle import Schedule
 from treadle.cli.options import Json, Namespace, Url, by_default, existing_store
-from treadle.cli.output import report, say_json, table
-from treadle.cli.times import date_and_time
+from treadle.cli.output import note, report, say, say_json, table
+from treadle.cli.times import zoned
 from treadle.cron.expression import parse, parse_stored, upcoming
+from treadle.support.text import counted
 
-cli = typer.Typer(help="List, show, pause, resume, trigger and remove schedules.")
+cli = typer.Typer(help="List, show, pause, resume, trigger, backfill and remove schedules.")
 
 
 @cli.command("list")
@@ -58,6 +60,32 @@ def trigger(name: str, as_json: Json = False, url: Url = None, namespace: Namesp
 
 
 @cli.command()
+def backfill(
+    name: str,
+    start: Annotated[str, typer.Argument(help="A date or a time, in the schedule's zone.")],
+    end: Annotated[str, typer.Argument(help="The same. A tick at this time is left out.")],
+    as_json: Json = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Enqueue a schedule's past ticks from START up to END, and print their ids."""
+    with existing_store(url, namespace) as app:
+        schedule = app.schedules.get(name)
+        zone = ZoneInfo(schedule.timezone)
+        first, stop = zoned(start, "START", zone), zoned(end, "END", zone)
+        handles = app.schedules.backfill(name, first, stop)
+    new = sum(handle.created for handle in handles)
+    span = f"from {first.isoformat()} up to {stop.isoformat()}"
+    note(f"Enqueued {counted(new, 'tick')} of {schedule.name} ({schedule.cron}), {span}.")
+    if new < len(handles):
+        note(f"An earlier backfill has yet to finish {counted(len(handles) - new, 'tick')} more.")
+    if as_json:
+        say_json([{"id": handle.id, "created": handle.created} for handle in handles])
+    elif handles:
+        say("\n".join(handle.id for handle in handles))
+
+
+@cli.command()
 def remove(name: str, as_json: Json = False, url: Url = None, namespace: Namespace = None) -> None:
     """Remove a schedule that no running code declares."""
     with existing_store(url, namespace) as app:
@@ -73,7 +101,9 @@ def _show(schedule: Schedule, as_json: bool) -> None:
 
 
 def cron(
-    expression: Annotated[list[str], typer.Argument(help="In quotes, as in '0 9 * * 1-5'.")],
+    expression: Annotated[
+        list[str], typer.Argument(help="In quotes, as in '0 9 * * 1-5' or '@every 90s'.")
+    ],
     timezone: Annotated[str, Option(help="An IANA zone.")] = "UTC",
     count: Annotated[int, Option(help="How many runs to list.")] = 5,
     after: Annotated[str | None, Option(help="A time to count from: 2027-01-31T09:30.")] = None,
@@ -81,8 +111,7 @@ def cron(
 ) -> None:
     """Say a cron expression in words, and list its next runs."""
     parsed = parse(" ".join(expression), timezone)
-    start = None if after is None else date_and_time(after, "--after")
-    start = start and start.replace(tzinfo=start.tzinfo or parsed.zone)
+    start = None if after is None else zoned(after, "--after", parsed.zone)
     runs = upcoming(parsed.expression, timezone=timezone, after=start, count=count)
     local = [run.astimezone(parsed.zone) for run in runs]
     fields = {"in_words": parsed.in_words(), "timezone": parsed.zone.key, "next": local}

@@ -1,4 +1,4 @@
-"""Durations, dates and times as people type them.
+"""Dates and times as people type them.
 
 A message begins with `what`, which says where the text came from, as in `--after`.
 """
@@ -6,31 +6,15 @@ A message begins with `what`, which says where the text came from, as in `--afte
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, time, timedelta, tzinfo
 
 from treadle import UsageError
-from treadle.model.time import LONGEST
+from treadle.model.durations import NUMBER, duration
 from treadle.support.text import clipped
 
-DURATION_FORM = "give seconds, or as in 30m, 12h or 7d"
 DATE_FORM = "write it year first, as 2027-01-31 or 2027-01-31T09:30"
 CLOCK_FORM = "write it as 09:30 or 09:30:15"
 
-_UNITS = {
-    "ms millisecond": 0.001,
-    "s sec second": 1,
-    "m min minute": 60,
-    "h hr hour": 3600,
-    "d day": 86_400,
-    "w week": 604_800,
-}
-_SECONDS = {
-    spelling: size
-    for names, size in _UNITS.items()
-    for name in names.split()
-    for spelling in ([name] if len(name) == 1 else [name, f"{name}s"])
-}
-_NUMBER = r"\d+(?:\.\d+)?|\.\d+"
 _MAX_LENGTH = 100
 
 # Not `datetime.fromisoformat`, which takes any character for the `T`: to it, 2027-01-31+02:00 is
@@ -44,21 +28,6 @@ _ISO_CLOCK = re.compile(r"\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p")
 
 
-def duration(text: str, what: str) -> float:
-    """Seconds, from text such as `90`, `1h30m` or `7 days`."""
-    cleaned, shown = text.strip().lower(), f"{what} {clipped(text, _MAX_LENGTH)!r}"
-    well_formed = re.fullmatch(rf"{_NUMBER}|(({_NUMBER})\s*[a-z]+\s*)+", cleaned)
-    parts = re.findall(rf"({_NUMBER})\s*([a-z]*)", cleaned)
-    if not well_formed or any(unit and unit not in _SECONDS for _, unit in parts):
-        raise UsageError(f"{shown} is not a duration; {DURATION_FORM}")
-    if re.search(r"[\d\s]M(?![A-Za-z])", text):
-        raise UsageError(f"{shown} could be months or minutes; write 30d, or 30m in lower case")
-    seconds = sum(float(number) * _SECONDS.get(unit, 1) for number, unit in parts)
-    if seconds > LONGEST:
-        raise UsageError(f"{shown} is too long; the limit is 100 years")
-    return seconds
-
-
 def date_and_time(text: str, what: str) -> datetime:
     """From a date that can be read only one way, and a time of day, which is midnight if absent."""
     cleaned = " ".join(text.upper().split())
@@ -69,10 +38,10 @@ def date_and_time(text: str, what: str) -> datetime:
     raise UsageError(f"{what} {clipped(text, _MAX_LENGTH)!r} is not a clear date; {DATE_FORM}")
 
 
-def zoned(text: str, what: str) -> datetime:
-    """As `date_and_time`, in UTC unless the text has an offset."""
+def zoned(text: str, what: str, zone: tzinfo = UTC) -> datetime:
+    """As `date_and_time`, in `zone` unless the text has an offset."""
     found = date_and_time(text, what)
-    return found.replace(tzinfo=found.tzinfo or UTC)
+    return found.replace(tzinfo=found.tzinfo or zone)
 
 
 def past_time(text: str, what: str) -> datetime | timedelta:
@@ -81,7 +50,7 @@ def past_time(text: str, what: str) -> datetime | timedelta:
         return zoned(text, what)
     cleaned = re.sub(r"(?i)\s+ago$", "", text.strip())
     # A bare number could be a year, or seconds since 1970.
-    if re.fullmatch(rf"(?i)(({_NUMBER})\s*[a-z]+\s*)+", cleaned):
+    if re.fullmatch(rf"(?i)(({NUMBER})\s*[a-z]+\s*)+", cleaned):
         return timedelta(seconds=duration(cleaned, what))
     raise UsageError(
         f"{what} {clipped(text, _MAX_LENGTH)!r} is not a clear time; give how long ago, as in "

@@ -20,6 +20,7 @@ from pydantic_core import to_json
 from treadle import UsageError
 from treadle.cli import times
 from treadle.cli.expected import Expected
+from treadle.model.durations import DURATION_FORM, duration
 from treadle.serialization.codec import Codec
 from treadle.serialization.parsing import Parsing
 from treadle.serialization.values import MAX_DEPTH, Unfit, check_storable
@@ -29,7 +30,7 @@ from treadle.support.text import clipped
 _MAX_DIGITS = 4000
 """Python prints no int of more than 4,300 digits."""
 _UNREAD = {
-    "time_delta": f"is not a clear duration; {times.DURATION_FORM}",
+    "time_delta": f"is not a clear duration; {DURATION_FORM}",
     "date": f"is not a clear date; {times.DATE_FORM}",
     "time": f"is not a time of day; {times.CLOCK_FORM}",
 }
@@ -149,7 +150,7 @@ class Reader:
                 return times.time_of_day(text, "").isoformat()
         with suppress(UsageError):
             if expected.takes(timedelta):
-                return times.duration(text, "")
+                return duration(text, "")
         if _is_number(text) and expected.takes(date, time):
             form = times.DATE_FORM if expected.takes(date) else times.CLOCK_FORM
             raise Unfit(f"{self._shown(text)} could be a timestamp or a time as written; {form}")

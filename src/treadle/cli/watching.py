@@ -11,10 +11,10 @@ from typer import Argument, Option
 from treadle import App, JobNotFound, ScheduleNotFound, TriggerNotFound
 from treadle.cli.options import Json, Namespace, Url, app_without_code, existing_store
 from treadle.cli.output import note, report, say, say_json, table
-from treadle.cli.times import duration
 from treadle.client.why import Why, explain
 from treadle.client.workers import starvation_of
 from treadle.events.logs import as_fields, summary
+from treadle.model.durations import duration
 from treadle.model.time import spoken
 
 cli = typer.Typer()

@@ -14,7 +14,7 @@ from treadle import App, ResultTimeout, UsageError, Worker
 from treadle.cli.options import Namespace, Url, listed
 from treadle.cli.output import configure_logging
 from treadle.cli.targets import load_app
-from treadle.cli.times import duration
+from treadle.model.durations import duration
 from treadle.support.text import checked_count
 from treadle.worker.signals import on_stop_signals
 from treadle.worker.supervisor import Supervisor

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
+from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
 from treadle.cron.dialects import refuse_misreadings, split_fields
+from treadle.cron.interval import EVERY, Interval
 from treadle.cron.zones import zone_named
 from treadle.model.time import Micros, instant, moment, system_clock
 from treadle.support.errors import UsageError
@@ -72,6 +74,11 @@ class Cron:
             f"{_FIELDS[name]}, with ranges from low to high and steps that fit in it"
         )
 
+    @property
+    def rule(self) -> object:
+        """Equal for two spellings of the same ticks."""
+        return self.fields, self.zone.key
+
     def in_words(self) -> str:
         return CronSim(" ".join(self.fields), datetime(2000, 1, 1)).explain()
 
@@ -121,7 +128,10 @@ class Cron:
         return after
 
 
-def parse(expression: str, timezone: str | ZoneInfo = "UTC") -> Cron:
+Timing: TypeAlias = Cron | Interval
+
+
+def parse(expression: str, timezone: str | ZoneInfo = "UTC") -> Timing:
     """An expression that a user gives."""
     if not isinstance(expression, str):
         raise UsageError(f"{expression!r} is not a cron expression; give text such as '0 9 * * *'")
@@ -131,14 +141,21 @@ def parse(expression: str, timezone: str | ZoneInfo = "UTC") -> Cron:
             f"cron {clipped(expression, 60)!r} is over the limit of {_LONGEST_EXPRESSION:,} "
             "characters; write ranges and steps in place of long lists"
         )
-    refuse_misreadings(expression)
+    if expression.lower().startswith("every "):
+        raise UsageError(f"cron {expression!r} is not an expression; write it as '@every 90s'")
+    if not _is_interval(expression):
+        refuse_misreadings(expression)
     return parse_stored(expression, str(timezone))
 
 
 @lru_cache(maxsize=1024)
-def parse_stored(expression: str, timezone: str) -> Cron:
+def parse_stored(expression: str, timezone: str) -> Timing:
     """An expression that was accepted once. It goes on firing even if `parse` would refuse it."""
-    return Cron(expression, timezone)
+    return (Interval if _is_interval(expression) else Cron)(expression, timezone)
+
+
+def _is_interval(expression: str) -> bool:
+    return expression.lower().startswith(EVERY)
 
 
 def upcoming(
@@ -164,7 +181,8 @@ def upcoming(
 def _fields(expression: str) -> list[str]:
     """The expression as six fields, with the second first, in the form that `cronsim` reads."""
     if expression.startswith("@") and expression.lower() not in _MACROS:
-        raise UsageError(f"cron {expression!r} is unknown; use one of {', '.join(_MACROS)}")
+        known = ", ".join(_MACROS)
+        raise UsageError(f"cron {expression!r} is unknown; use one of {known}, or '@every 90s'")
     text = _FULL_NAMES.sub(r"\1", _MACROS.get(expression.lower(), expression).upper())
     fields = ["*" if field == "?" else field for field in split_fields(text)]
     if len(fields) not in (5, 6):

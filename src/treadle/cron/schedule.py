@@ -4,7 +4,7 @@ Every change is a compare-and-set on the stored revision, with the jobs that it 
 number of workers may try to fire one tick, and exactly one does.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice, takewhile
@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypedDict
 from pydantic_core import from_json
 
 from treadle.client.calls import Call
-from treadle.cron.expression import Cron, parse, parse_stored
+from treadle.cron.expression import Timing, parse, parse_stored
 from treadle.events.logs import logger
 from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
@@ -96,8 +96,12 @@ class Definition:
             gates = job.gates
         return replace(self, job=job._replace(gates=list(gates)))
 
+    def job_for(self, tick: Micros) -> NewJob:
+        options = as_json({**load_stored(self.job.options), "tick": tick, "schedule": self.name})
+        return self.job._replace(id=new_id(), at=tick, options=options)
+
     @property
-    def parsed(self) -> Cron:
+    def parsed(self) -> Timing:
         return parse_stored(self.cron, self.timezone)
 
 
@@ -202,7 +206,7 @@ class Entry:
             self.set_paused(definition.paused, now)
         elif declared_by is not None and bool(old.paused) != bool(definition.paused):
             self.set_paused(bool(definition.paused), now)
-        if (old.parsed.fields, old.timezone) != (definition.parsed.fields, definition.timezone):
+        if old.parsed.rule != definition.parsed.rule:
             self._count_from(now)
         if as_json(old) != as_json(definition):
             self._announce("updated")
@@ -230,6 +234,10 @@ class Entry:
     def trigger(self, now: Micros) -> None:
         self._enqueue(now, "triggered")
 
+    def watch(self, ids: Sequence[str]) -> None:
+        """Take note of a backfill's jobs. They start in order, so the last stand for them all."""
+        self.watched += [job for job in ids[-_MOST_WATCHED:] if job not in self.watched]
+
     def fire(self, now: Micros, watched_since: Micros) -> None:
         """Enqueue what is due. A tick before `watched_since` counts as missed."""
         own = self.definition
@@ -249,9 +257,7 @@ class Entry:
         self.next_run = None if self.paused else self.definition.parsed.next_after(now)
 
     def _enqueue(self, tick: Micros, what: str) -> None:
-        job, name = self.definition.job, self.definition.name
-        options = as_json({**load_stored(job.options), "tick": tick, "schedule": name})
-        self.jobs.append(job._replace(id=new_id(), at=tick, options=options))
+        self.jobs.append(self.definition.job_for(tick))
         self.last_run, self.last_job = tick, self.jobs[-1].id
         self.watched.append(self.last_job)
         if self.definition.overlap == "allow":  # They matter only if it is changed to "skip".
@@ -270,7 +276,7 @@ class Entry:
         )
 
 
-def _ticks(cron: Cron, first: Micros, now: Micros) -> tuple[list[Micros], int]:
+def _ticks(cron: Timing, first: Micros, now: Micros) -> tuple[list[Micros], int]:
     """The last of the ticks from `first` to `now`, and how many there are in all.
 
     After a very long outage, those in the middle are estimated rather than walked through.

@@ -1,7 +1,9 @@
 """`app.schedules`: making, reading and steering schedules."""
 
+import builtins
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 from itertools import compress
 from typing import Any, Unpack
 
@@ -9,8 +11,10 @@ from treadle.client.calls import Call
 from treadle.client.handle import Handle
 from treadle.client.why import Why, addressed, when
 from treadle.client.workers import WorkerInfo, live_workers
+from treadle.cron.backfill import backfill_jobs
 from treadle.cron.schedule import SCHEDULE, Definition, Entry, Schedule, ScheduleOptions
 from treadle.events.bus import announce, announce_enqueued
+from treadle.model.records import NewJob, Receipt
 from treadle.model.states import State
 from treadle.model.time import SECOND, Micros
 from treadle.runtime.registry import Registry
@@ -115,8 +119,43 @@ class Schedules:
 
         self._registry.store.require_durable()
         [job] = self._update(name, enqueue).jobs
+        return self._handle(job, Receipt(job.id, True))
+
+    def backfill(self, name: str, start: date, end: date) -> builtins.list[Handle[Any]]:
+        """Enqueue the ticks from `start` up to, not including, `end`, and return their handles.
+
+        Each job has its tick as `current().scheduled_for`. All are stored or none, oldest first.
+        A tick that is still unfinished from an earlier backfill is not enqueued again, and one
+        that is still to come is left to the schedule. With `overlap="skip"` they run one at a time.
+
+        ```python
+        app.schedules.backfill("nightly", date(2026, 3, 1), date(2026, 4, 1))  # All of March.
+        ```
+
+        Args:
+            start: An aware `datetime`, or a `date` for its midnight in the schedule's zone.
+            end: Likewise.
+
+        Raises:
+            UsageError: A time is naive, `start` is after `end` or in the future, or there are more
+                than 10,000 ticks.
+        """
+        registry, store = self._registry, self._registry.store
+        now = store.now()
+        entry = self._entry(name, now)
+        entry.follow_code(registry.specs)
+        if not (jobs := backfill_jobs(entry.definition, start, end, now)):
+            return []
+        jobs = [registry.stamped(job) for job in jobs]
+        receipts = store.enqueue(jobs)
+        announce_enqueued(compress(jobs, (receipt.created for receipt in receipts)))
+        if entry.definition.overlap == "skip":
+            self._update(name, lambda entry, _: entry.watch([receipt.id for receipt in receipts]))
+        return [*map(self._handle, jobs, receipts)]
+
+    def _handle(self, job: NewJob, receipt: Receipt) -> Handle[Any]:
         specs = self._registry.specs
-        return Handle(self._registry.store, job.id, specs, specs.get(job.name), created=True)
+        return Handle(self._registry.store, receipt.id, specs, specs.get(job.name), receipt.created)
 
     def remove(self, name: str) -> None:
         """Delete it. Raises `UsageError` while code declares it."""

@@ -17,6 +17,7 @@ from treadle.dashboard.pages.alerts import true_counts
 from treadle.dashboard.pages.names import last_hour, name_rows
 from treadle.dashboard.pages.rows import PAGE_SIZE, brief, given_state
 from treadle.dashboard.rendering import View
+from treadle.jobs.options import load_stored
 from treadle.model.records import Count, Record
 from treadle.model.states import State, shown_state
 from treadle.model.time import moment
@@ -64,6 +65,11 @@ def listing(app: App, selection: Selection, request: Request) -> dict[str, Any]:
     found = finding.page(store, selection, PAGE_SIZE, cursor, _TIME_TO_SEARCH)
     return {
         "jobs": [brief(record, store) for record in found.records],
+        "ticks": {
+            record.id: moment(tick)
+            for record in found.records
+            if (tick := load_stored(record.options).get("tick")) is not None
+        },
         "workers": {worker.id for worker in app.workers()},
         "cursor": cursor,
         "older": found.cursor,

@@ -7,6 +7,7 @@ from starlette.requests import Request
 
 from treadle.admin.selection import Selection
 from treadle.app.app import App
+from treadle.cron.expression import parse_stored
 from treadle.cron.schedule import Schedule
 from treadle.cron.schedules import undeclared
 from treadle.dashboard.addresses import given
@@ -30,7 +31,8 @@ def show(app: App, request: Request) -> View:
 def show_one(app: App, request: Request) -> View:
     schedule = app.schedules.get(request.query_params.get("name", ""))
     own_jobs = Selection.of(name=schedule.job, schedule=schedule.name, steps=False)
-    data = {"schedule": schedule, "why": app.schedules.why(schedule.name)}
+    in_words = parse_stored(schedule.cron, schedule.timezone).in_words()
+    data = {"schedule": schedule, "in_words": in_words, "why": app.schedules.why(schedule.name)}
     return View(
         "schedule.html", data | _standing(app, [schedule]) | listing(app, own_jobs, request)
     )

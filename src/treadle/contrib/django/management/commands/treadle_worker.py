@@ -9,9 +9,9 @@ from django.db import connections
 
 from treadle import TreadleError, UsageError
 from treadle.cli.output import configure_logging
-from treadle.cli.times import duration
 from treadle.cli.working import queues_to_serve, serve
 from treadle.contrib.django.backend import treadle_backend
+from treadle.model.durations import duration
 
 
 class Command(BaseCommand):
