@@ -123,6 +123,12 @@ def _same_place(one: TextIO, other: TextIO) -> bool:
         return False
 
 
+@lru_cache(maxsize=1)
+def _clock_time(time: datetime) -> str:
+    """The events of one exchange share their time, and formatting it costs more than the rest."""
+    return f"{time.astimezone():%H:%M:%S}"
+
+
 def _readable(time: datetime, level: str, text: str, trace: str) -> str:
-    line = f"{time.astimezone():%H:%M:%S} {level:<7} {text}"
+    line = f"{_clock_time(time)} {level:<7} {text}"
     return f"{line}\n{printable(trace.rstrip(), lines=True)}" if trace else line
