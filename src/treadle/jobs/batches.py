@@ -30,12 +30,12 @@ class ItemSignature(Signature):
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         super().__init__(function, name)
         kinds = [parameter.kind for parameter in self.parameters.values()]
-        if kinds not in ([Parameter.POSITIONAL_OR_KEYWORD], [Parameter.POSITIONAL_ONLY]):
+        is_one = kinds in ([Parameter.POSITIONAL_OR_KEYWORD], [Parameter.POSITIONAL_ONLY])
+        if not (is_one and self.required):
             raise UsageError(
                 f"{name} takes ({', '.join(map(str, self.parameters.values()))}), but a batch has "
-                "one parameter, the list of items; put what else it needs into each item"
+                "one parameter with no default, the list of items; put all else into each item"
             )
-        self.required = frozenset(self.parameters)
         [self.parameter] = self.required
 
     @cached_property
