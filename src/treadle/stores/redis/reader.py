@@ -33,12 +33,12 @@ from treadle.model.records import (
     Record,
     Scan,
     Scanned,
-    StoredEvent,
     WorkerRecord,
 )
 from treadle.model.states import State
 from treadle.model.time import Micros
 from treadle.stores.contract import MOST_AHEAD, Store
+from treadle.stores.redis.replies import events_in
 from treadle.stores.redis.server import Server
 from treadle.stores.support import bad_cursor, batch_of, cursor_expired, entries_of, position_of
 from treadle.support.batching import batches
@@ -67,8 +67,12 @@ class RedisReader(Store):
         done = 0
         while done < len(ids):
             some = ids[done : done + self._server.batch]
-            count, found = self._server.run(script, ids=some, **args)
+            (count, found), large = self._server.run(script, ids=some, **args)
             done += count
+            for fields in found if large else ():
+                for at, field in enumerate(fields):
+                    if isinstance(field, dict) and field:
+                        fields[at] = large[field["large"]].decode()
             yield from found
 
     def find(self, query: Query) -> Listing:
@@ -261,7 +265,7 @@ class RedisReader(Store):
             for time, events in page:
                 if limit <= 0 or first > last:
                     break
-                entries = entries_of(first, time, skip, map(StoredEvent._make, events[skip:]))
+                entries = entries_of(first, time, skip, events_in([events])[skip:])
                 found += entries
                 limit -= max(1, len(entries))
                 first, skip = first + 1, 0

@@ -9,13 +9,13 @@ from treadle.support.errors import StoreFull, StoreUnavailable, TreadleError, Us
 READING_COMMANDS = (
     "EXISTS", "GET", "HEXISTS", "HGET", "HGETALL", "HKEYS", "HLEN", "HMGET", "HSCAN", "HVALS",
     "SISMEMBER", "SMEMBERS", "TIME", "XLEN", "XRANGE", "ZCARD", "ZCOUNT", "ZLEXCOUNT", "ZRANGE",
-    "ZRANGEBYLEX", "ZRANGEBYSCORE", "ZREVRANGEBYSCORE", "ZSCORE",
+    "ZRANGEBYLEX", "ZRANGEBYSCORE", "ZREVRANGEBYLEX", "ZREVRANGEBYSCORE", "ZSCORE",
 )  # fmt: skip
 WRITING_COMMANDS = (
     "BITFIELD", "DEL", "HDEL", "HINCRBY", "HSET", "HSETNX", "LPOP", "LPUSH", "RPUSH", "SADD",
     "SREM", "UNLINK", "XADD", "XTRIM", "ZADD", "ZREM",
 )  # fmt: skip
-MIGRATING_COMMANDS = ("LRANGE", "LSET", "RENAME", "SCAN", "SET")
+MIGRATING_COMMANDS = ("LRANGE", "LSET", "RENAME", "SCAN", "SET", "SRANDMEMBER", "ZPOPMIN")
 
 _HEADROOM = 1.1
 """Workers go on a little past `maxmemory`, where producers are stopped. Otherwise a backlog that

@@ -9,11 +9,11 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from pydantic_core import from_json, to_json
 from redis import Redis, RedisCluster, exceptions
 from redis.backoff import NoBackoff
-from redis.client import NEVER_DECODE
 from redis.retry import Retry
 
 from treadle.stores.contract import FORMAT, Clock
 from treadle.stores.redis import refusals
+from treadle.stores.redis.link import Link, OwnLink
 from treadle.stores.redis.lua import Script, script
 from treadle.stores.support import not_created, too_new
 from treadle.stores.urls import without_password
@@ -35,21 +35,24 @@ _PASSING = (
     exceptions.SlotNotCoveredError,
     exceptions.TryAgainError,
 )
-_RAW = {NEVER_DECODE: True}
 _INFO = "local info = redis.pcall('INFO') return type(info) == 'string' and info or ''"
 
 
 class Server:
-    """A script's reply is JSON. That of a *change* is a list: first `[value, roots]`, where the
-    roots are those whose backlogs it began, and then each batch of its events."""
+    """A script's reply is JSON, or a list whose parts are JSON or lists of documents as bytes.
+
+    That of a *change* is a list: first `[value, roots]`, where the roots are those whose backlogs
+    it began, and then each batch of its events.
+    """
 
     def __init__(
         self, source: Any, namespace: str, create: bool, clock: Clock | None, batch: int
     ) -> None:
         self.batch = batch
-        self._owned = isinstance(source, str)
-        self.client = client_for(source) if self._owned else source
-        self.location = shown_url(source) if self._owned else _location_of(source)
+        owned = isinstance(source, str)
+        self._link = OwnLink(client_for(source)) if owned else Link(source)
+        self.client = self._link.client
+        self.location = shown_url(source) if owned else _location_of(source)
         self.prefix = f"treadle:{{{namespace}}}:"
         # `library/keys.lua` says why a script declares these two.
         self._keys = (2, f"{self.prefix}meta".encode(), f"{self.prefix}absent".encode())
@@ -71,7 +74,9 @@ class Server:
         encoded = to_json({key: value for key, value in args.items() if value is not None})
         code = script(name, needs_room)
         reply = self._persist(lambda: self._attempt(code, encoded, *attachments))
-        return list(map(from_json, reply)) if isinstance(reply, list) else from_json(reply)
+        if not isinstance(reply, list):
+            return from_json(reply)
+        return [part if isinstance(part, list) else from_json(part) for part in reply]
 
     def check(self) -> None:
         self._persist(self._check)
@@ -93,8 +98,7 @@ class Server:
         return None
 
     def close(self) -> None:
-        if self._owned:
-            self.client.connection_pool.disconnect()
+        self._link.close()
 
     def _attempt(self, code: Script, args: bytes, *attachments: bytes) -> Any:
         if not self._checked:
@@ -115,13 +119,13 @@ class Server:
 
     def _send(self, command: str, *args: object, writes: bool) -> Any:
         try:
-            return self.client.execute_command(command, *args, **_RAW)
+            return self._link.send(command, *args)
         except exceptions.NoPermissionError:
             if writes:
                 raise
         # A user who may only read the keys needs this form. It is not the first choice, because a
         # cluster client may send it to a replica, which lags.
-        return self.client.execute_command(f"{command}_RO", *args, **_RAW)
+        return self._link.send(f"{command}_RO", *args)
 
     def _ask(self, name: str, **args: object) -> Any:
         """Run one of the scripts that check or prepare the server."""
@@ -186,10 +190,10 @@ class Server:
                 if not _may_pass(error) or time.monotonic() + pause > give_up:
                     raise refusals.explain(self.location, self.prefix, error) from error
                 self._checked = False
-                if isinstance(error, exceptions.ReadOnlyError) and self._owned:
+                if isinstance(error, exceptions.ReadOnlyError):
                     # After a failover, the same address leads to the new primary. Other threads
                     # are left to find that out for themselves.
-                    self.client.connection_pool.disconnect(inuse_connections=False)
+                    self._link.reconnect()
             time.sleep(pause)
             pause = min(2 * pause, 0.25)
 

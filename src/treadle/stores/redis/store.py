@@ -7,6 +7,7 @@ before it returns; if the process dies first, any worker does.
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from threading import Event
 from typing import Any
 
@@ -14,7 +15,6 @@ from treadle.events.logs import logger
 from treadle.model.records import (
     Answer,
     ChangedMany,
-    Claim,
     ClaimOutcome,
     Document,
     DocumentChange,
@@ -33,6 +33,7 @@ from treadle.stores.listener import Hear, Listener
 from treadle.stores.redis import uploads, wakeups
 from treadle.stores.redis.reader import RedisReader
 from treadle.stores.redis.refusals import Denied, OutOfMemory
+from treadle.stores.redis.replies import claims_in, events_in
 from treadle.stores.redis.server import REPLY_TIMEOUT, Server
 from treadle.stores.redis.settings import client_with, plain_settings
 from treadle.stores.redis.uploads import chunks
@@ -42,15 +43,15 @@ from treadle.support.batching import batches
 STAGES_KEPT = 10 * MINUTE
 """How long after its last write an upload counts as abandoned."""
 
-_RUN_AT = Claim._fields.index("run_at")
-# These do what a named tuple's `_make` does, in a third of the time.
-_claim = partial(tuple.__new__, Claim)
-_event = partial(tuple.__new__, StoredEvent)
+_requests = count()
 
 
 def _next_request() -> str:
-    """A serial number, padded so that a later one also sorts later as text."""
-    return f"{time.monotonic_ns():020}"
+    """A serial number, padded so that a later one also sorts later as text.
+
+    The clock orders it after those of earlier processes. The count makes it rise between two ticks.
+    """
+    return f"{time.monotonic_ns() + next(_requests):020}"
 
 
 def _open_with(settings: dict[str, Any], namespace: str) -> "RedisStore":
@@ -81,36 +82,31 @@ class RedisStore(RedisReader):
         """The workers that get no claims for lack of memory."""
         self.location = self._server.location
 
-    def _step(
-        self, script: str, events: list[StoredEvent], /, **args: Any
-    ) -> tuple[Any, list[str]]:
-        """Run a change, and add to `events`. Returns its value and the backlogs that it began."""
-        (value, begun), *parts = self._server.run(script, **args)
-        for batch in parts:
-            events += map(_event, batch)
-        return value, list(begun)
-
-    def _sweep(self, roots: list[str], events: list[StoredEvent]) -> None:
+    def _sweep(self, roots: list[str]) -> list[StoredEvent]:
+        events = []
         while roots:
-            roots, _ = self._step("sweep", events, roots=roots)
+            (roots, _), *recorded = self._server.run("sweep", roots=roots)
+            events += events_in(recorded)
+        return events
 
-    def _change(self, script: str, /, **args: object) -> tuple[Any, list[StoredEvent]]:
-        events: list[StoredEvent] = []
-        value, begun = self._step(script, events, **args)
-        self._sweep(begun, events)
-        return value, events
+    def _change(self, script: str, /, **args: Any) -> tuple[Any, list[StoredEvent]]:
+        (value, begun), *recorded = self._server.run(script, **args)
+        return value, events_in(recorded) + self._sweep(begun)
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
         pieces = chunks(jobs, self._batch, uploads.job_bytes)
         self._server.review_settings()
         if len(pieces) == 1:
-            merged = self._server.run("enqueue", jobs=jobs, volatile=self._volatile)
+            listed, attached = uploads.detached(jobs)
+            merged = self._server.run("enqueue", *attached, jobs=listed, volatile=self._volatile)
         else:
             merged = self._bulk(pieces)
         return receipts_for(jobs, merged)
 
     def _bulk(self, pieces: Sequence[Sequence[NewJob]]) -> list[tuple[int, str]]:
-        staged = uploads.stage(self._server, "stage_jobs", pieces, volatile=self._volatile)
+        staged = uploads.stage(
+            self._server, "stage_jobs", map(uploads.detached, pieces), volatile=self._volatile
+        )
         stage = staged["stage"]
         try:
             self._server.run("publish", list=staged, volatile=self._volatile)
@@ -164,28 +160,27 @@ class RedisStore(RedisReader):
         while True:
             batch = parts.pop(0) if parts else ()
             last = not parts
+            reports, attached = uploads.reports(self._server, batch)
             attempt = partial(
-                self._step, "exchange", events, worker=worker, request=_next_request(),
-                outcomes=[uploads.prepared(self._server, outcome) for outcome in batch],
-                scope=wanted, updates=updates, active=active if last else None,
+                self._server.run, "exchange", *attached, worker=worker, request=_next_request(),
+                outcomes=reports, scope=wanted, updates=updates, active=active if last else None,
             )  # fmt: skip
             # Redis checks its memory before every script anyway, so asking this way costs nothing.
             try:
-                reply, begun = attempt(free=free if last else 0, needs_room=True)
-                full = None
+                answer, full = attempt(free=free if last else 0, needs_room=True), None
             except OutOfMemory:  # Outcomes are stored all the same: the work has been done.
                 full = self._server.lack_of_room(sum(map(uploads.outcome_bytes, batch)))
-                reply, begun = attempt(free=free if last and not full else 0)
+                answer = attempt(free=free if last and not full else 0)
+            (reply, begun), payloads, *recorded = answer
+            events += events_in(recorded, routine=scope.routine_events)
             if last and not reply["deferred"]:
                 break
-            self._sweep(begun, events)
+            events += self._sweep(begun)
             updates = ()
         if full or self._stopped:
             self._log_change(worker, full)
-        for fields in reply["claims"]:
-            fields[_RUN_AT] = int(fields[_RUN_AT])
         return Exchanged(
-            claims=list(map(_claim, reply["claims"])),
+            claims=claims_in(reply["claims"], payloads),
             revoked=list(map(tuple, reply["revoked"])),
             events=events,
             wake_in=int(reply["wake_in"]) if "wake_in" in reply else None,

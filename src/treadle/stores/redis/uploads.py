@@ -1,12 +1,12 @@
 """Getting lists of any length to Redis, in pieces that one script can handle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, NewJob, Verdict
+from treadle.model.records import ClaimOutcome, Document, NewJob, Verdict
 from treadle.model.states import Protection
 from treadle.stores.redis.refusals import OutOfMemory
 from treadle.stores.redis.server import Server
@@ -15,6 +15,8 @@ from treadle.stores.support import dependents_of, short_success
 T = TypeVar("T")
 
 CHUNK_BYTES = 8 * 2**20
+_LARGE = 1024
+_SUCCEEDED = Verdict.SUCCEEDED
 _STEP_BYTES = 1000
 """A step is at least as much work for a script as this much text."""
 
@@ -46,31 +48,60 @@ def outcome_bytes(outcome: ClaimOutcome) -> int:
 
 
 def stage(
-    server: Server, script: str, pieces: Sequence[Sequence[object]], **args: Any
+    server: Server, script: str, pieces: Iterable[tuple[Sequence[object], list[bytes]]], **args: Any
 ) -> dict[str, Any]:
-    """Upload the chunks of a list, and return what stands for the list in a script."""
-    name = new_id()
+    """Upload a list's chunks with their attachments, and return what stands for it in a script."""
+    name, number = new_id(), 0
     try:
-        for number, chunk in enumerate(pieces, 1):
-            server.run(script, to_json(chunk), stage=name, number=number, **args)
+        for number, (chunk, attached) in enumerate(pieces, 1):
+            server.run(script, to_json(chunk), *attached, stage=name, number=number, **args)
     except OutOfMemory:
         server.run("abandon", stage=name)
         raise
-    return {"stage": name, "chunks": len(pieces)}
+    return {"stage": name, "chunks": number}
 
 
-def prepared(server: Server, outcome: ClaimOutcome) -> Sequence[object]:
-    """An outcome as scripts take it: each step knows its dependents, and many steps are staged."""
-    if outcome.verdict is Verdict.SUCCEEDED and not outcome.feedback:
-        # Most are, and a plain tuple is quicker to encode.
-        return short_success(outcome)
+def _attach(text: Document | None, attached: list[bytes]) -> Any:
+    """A large document goes beside the JSON, in which its number stands for it."""
+    if text is None or len(text) <= _LARGE:
+        return text
+    attached.append(text.encode())
+    return len(attached)
+
+
+def detached(jobs: Sequence[NewJob]) -> tuple[Sequence[NewJob], list[bytes]]:
+    """The jobs as scripts take them, and their attachments."""
+    attached: list[bytes] = []
+    return [
+        job if len(job.payload) <= _LARGE else job._replace(payload=_attach(job.payload, attached))
+        for job in jobs
+    ], attached
+
+
+def reports(server: Server, outcomes: Sequence[ClaimOutcome]) -> tuple[list[object], list[bytes]]:
+    """The outcomes as scripts take them, and their attachments."""
+    attached: list[bytes] = []
+    return [_report(server, outcome, attached) for outcome in outcomes], attached
+
+
+def _report(server: Server, outcome: ClaimOutcome, attached: list[bytes]) -> Sequence[object]:
+    """In an expansion, each step is given its dependents, and many steps are staged."""
+    result, payload = outcome.result, outcome.payload
+    if (result and len(result) > _LARGE) or (payload and len(payload) > _LARGE):
+        outcome = outcome._replace(
+            result=_attach(result, attached), payload=_attach(payload, attached)
+        )
+    if outcome.verdict is _SUCCEEDED and not outcome.feedback:
+        return short_success(outcome)  # Most are, and a plain tuple is quicker to encode.
     if not outcome.expansion:
         return outcome
     steps, (after, _) = outcome.expansion.steps, dependents_of(outcome.expansion)
     dependents = ("".join(map("{:06x}".format, positions)) for positions in after)
     items = [(*step, positions) for step, positions in zip(steps, dependents, strict=True)]
     pieces = chunks(items, server.batch, lambda item: job_bytes(item[0]))
-    listed = {"items": items} if len(pieces) == 1 else stage(server, "stage_steps", pieces)
+    listed: dict[str, Any] = {"items": items}
+    if len(pieces) > 1:
+        listed = stage(server, "stage_steps", [(piece, []) for piece in pieces])
     expansion: Any = {**outcome.expansion._asdict(), "steps": listed, "size": len(steps)}
     expansion["only_undos"] = all(step.protection == Protection.ALL for step in steps[:1])
     return outcome._replace(expansion=expansion)

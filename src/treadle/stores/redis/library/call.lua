@@ -2,8 +2,10 @@
 --
 -- ARGV[1] is the arguments, as a JSON object. ARGV[2] is the time, or '' for the server's.
 -- ARGV[3] is the *batch*: how many jobs a script may take on beyond those that it was asked about.
+-- Any others are *attachments*: large documents, which so cross the wire without being escaped.
 
 local call = {args = cjson.decode(ARGV[1]), now = tonumber(ARGV[2]), batch = tonumber(ARGV[3])}
+call.attachments = #ARGV - 3
 
 if not call.now then
   local time = redis.call('TIME')
@@ -14,6 +16,12 @@ local null = cjson.null
 
 -- A value that came in JSON, with nil for null.
 function call.given(value)
+  if value ~= null then return value end
+end
+
+-- Likewise a document, for which a number may stand: that of an attachment, from 1.
+function call.document(value)
+  if type(value) == 'number' then return ARGV[3 + value] end
   if value ~= null then return value end
 end
 

@@ -4,7 +4,6 @@ local call = require('call')
 local documents = require('documents')
 local events = require('events')
 local keys = require('keys')
-local lanes = require('lanes')
 local life = require('lifecycle')
 local states = require('states')
 local writes = require('writes')
@@ -12,10 +11,10 @@ local writes = require('writes')
 local claims = {}
 
 local CARRIED = {'payload', 'plan'}
-local null = cjson.null
+local null, root = cjson.null, call.args.scope.root
 
 local function start(job, worker)
-  if call.args.scope.root then life.withdraw(job) end
+  if root then life.withdraw(job) end
   life.move(job, 'running')
   job.claimed, job.worker, job.token = true, worker, job.token + 1
   job.reason, job.deadline = nil, nil
@@ -30,46 +29,67 @@ end
 
 -- Claim up to `free` jobs. Returns them, and whether asking again at once might give more.
 function claims.take(worker, free, most_bytes)
+  if redis.call('EXISTS', keys.nonempty) == 0 and not root then return {}, false end
   local offers = require('offers')
-  local taken, bytes, claimed = {}, 0, keys.claims(worker)
-  offers.gather(free)
-  while #taken < free and bytes < most_bytes do
+  local taken, count, bytes, claimed = {}, 0, 0, keys.claims(worker)
+  offers.begin(free)
+  while count < free and bytes < most_bytes do
     local job = offers.take()
     if not job then break end
     start(job, worker)
     writes.put('SADD', claimed, job.id)
-    taken[#taken + 1], bytes = job, bytes + documents.weigh(job, CARRIED)
+    count = count + 1
+    taken[count] = job
+    if job.bulk then bytes = bytes + documents.weigh(job, CARRIED) end
   end
-  -- A job that expired or was cancelled during this claim may have freed a gate. The lanes are
-  -- saved now, so that one which has only just been parked on that gate is found and opened.
-  lanes.save()
-  writes.flush()
-  return taken, #taken < free and (bytes >= most_bytes or offers.effort_left <= 0)
+  offers.finish()
+  return taken, count < free and (bytes >= most_bytes or offers.effort_left <= 0)
 end
 
--- The fields of a `Claim` for each job.
+-- The fields of the jobs' `Claim`s, as a column for each: a list, or else the one value that they
+-- all have. The payloads are given apart, so that they need not be escaped as JSON.
 function claims.describe(taken)
-  local ids, claimed_before = {}, false
-  for i, job in ipairs(taken) do
-    ids[i], claimed_before = job.id, claimed_before or job.token > 1
+  local count = #taken
+  if count == 0 then return {}, {} end
+
+  local function each(get)
+    local values = {}
+    for i = 1, count do values[i] = get(taken[i], i) end
+    return values
   end
-  local payloads, options = documents.fetch('payload', ids), documents.fetch('options', ids)
-  local failures_by_policy = claimed_before and documents.fetch('failures_by_policy', ids) or {}
-  local logs = claimed_before and documents.fetch('logs', ids) or {}
-  local described = {}
-  for i, job in ipairs(taken) do
-    described[i] = {
-      job.id, job.token, job.name, job.kind, job.phase, job.queue, job.priority, job.attempts,
-      job.crashes or 0, job.suspicion or 0, call.exact(job.run_at), payloads[i],
-      options[i] or null, failures_by_policy[i] or null,
-      logs[i] or null, job.parent or null, job.root or null,
-      job.phase == 'gather' and documents.get(job, 'plan') or null,
-      job.closing or false, job.timed_out or false, job.expansion_id or null,
-      job.token - (job.non_starts or 0), job.output_size or 0,
-      job.cancelling or null,
-    }
+
+  local function column(field, default)
+    local first = taken[1][field]
+    for i = 2, count do
+      if taken[i][field] ~= first then
+        return each(function(job) return job[field] or default end)
+      end
+    end
+    return first or default
   end
-  return described
+
+  local ids = each(function(job) return job.id end)
+  local tokens, phases, times = column('token'), column('phase'), column('run_at')
+
+  local function texts(kind)
+    local found = documents.fetch(kind, ids)
+    return found[1] == nil and null or each(function(_, i) return found[i] or null end)
+  end
+
+  local function due(job) return call.exact(job.run_at) end
+  local function plan(job) return job.phase == 'gather' and documents.get(job, 'plan') or null end
+  local function execution(job) return job.token - (job.non_starts or 0) end
+
+  return {
+    ids, tokens, column('name'), column('kind'), phases, column('queue'), column('priority'),
+    column('attempts'), column('crashes', 0), column('suspicion', 0),
+    type(times) == 'table' and each(due) or call.exact(times), null, texts('options'),
+    tokens == 1 and null or texts('failures_by_policy'), tokens == 1 and null or texts('logs'),
+    column('parent', null), column('root', null), phases == 'run' and null or each(plan),
+    column('closing', false), column('timed_out', false), column('expansion_id', null),
+    column('non_starts', 0) == 0 and tokens or each(execution), column('output_size', 0),
+    column('cancelling', null),
+  }, call.spread('HMGET', keys.documents('payload'), ids)
 end
 
 return claims

@@ -3,29 +3,29 @@
 
 local cursors = {}
 
-local LARGEST_PAGE = 1000
+local LARGEST_PAGE, NO_PAGE = 1000, {}
 
 -- The members that begin with `prefix`, which is empty or ends in NUL. `on_page` sees each page
--- before it is used, and may replace what is in it.
+-- before it is used, along with the cursor.
 function cursors.open(key, prefix, page_size, on_page)
   return {
     key = key, from = '[' .. prefix, to = prefix == '' and '+' or '(' .. prefix:sub(1, -2) .. '\1',
-    page = {}, at = 1, page_size = math.min(page_size, LARGEST_PAGE), on_page = on_page,
+    prefix = prefix, page = NO_PAGE, at = 1, page_size = page_size, on_page = on_page,
+    exhausted = false,
   }
-end
-
--- A cursor that reads a list.
-function cursors.over(list)
-  return {page = list, at = 1, exhausted = true}
 end
 
 function cursors.peek(cursor)
   if not cursor.page[cursor.at] and not cursor.exhausted then
     local size = cursor.page_size
-    local page = redis.call('ZRANGEBYLEX', cursor.key, cursor.from, cursor.to, 'LIMIT', 0, size)
+    if cursor.page[1] then
+      size = 2 * size
+      cursor.from, cursor.page_size = '(' .. cursor.page[#cursor.page], size
+    end
+    if size > LARGEST_PAGE then size = LARGEST_PAGE end
+    local page = redis.call('ZRANGEBYLEX', cursor.key, cursor.from, cursor.to, 'LIMIT', '0', size)
     cursor.page, cursor.at, cursor.exhausted = page, 1, #page < size
-    cursor.from, cursor.page_size = '(' .. (page[#page] or ''), math.min(2 * size, LARGEST_PAGE)
-    if cursor.on_page then cursor.on_page(page) end
+    if cursor.on_page then cursor.on_page(page, cursor) end
   end
   return cursor.page[cursor.at]
 end
@@ -33,6 +33,12 @@ end
 -- Move past what `peek` gave.
 function cursors.skip(cursor)
   cursor.at = cursor.at + 1
+end
+
+function cursors.pop(cursor)
+  local member = cursors.peek(cursor)
+  if member then cursor.at = cursor.at + 1 end
+  return member
 end
 
 -- The distinct parts of members that follow `prefix`, up to the next NUL. Each costs one command.

@@ -26,7 +26,7 @@ local function parse(new)
     reserved_for = given(new[$NewJob.reserved_for]),
     claimed = false, started = false, is_ready = false,
   }
-  return job, new[$NewJob.payload], given(new[$NewJob.options])
+  return job, call.document(new[$NewJob.payload]), given(new[$NewJob.options])
 end
 
 -- Add a job in the state `waiting`. The caller then makes it due, or leaves it to its upstreams.
@@ -101,7 +101,13 @@ end
 -- are left on the stage for the producer to fetch.
 function enqueue.enqueue_staged(sweep)
   local stages, stage = require('stages'), sweep.list.stage
-  local done = stages.take_in(sweep.list, function(new_jobs, first_position)
+  local done = stages.take_in(sweep.list, function(new_jobs, first_position, chunk)
+    for _, new in ipairs(new_jobs) do
+      local payload = new[$NewJob.payload]
+      if type(payload) == 'number' then
+        new[$NewJob.payload] = stages.take_attachment(stage, chunk, payload)
+      end
+    end
     local merged = enqueue.enqueue(new_jobs, first_position)
     if merged[1] then
       redis.call('HSET', keys.stage(stage), 'merged:' .. first_position, cjson.encode(merged))

@@ -13,20 +13,31 @@ local events = {
 local null = cjson.null
 
 local batches, finished = {}, {}
+local batch, room = nil, 0 -- the last batch, and how many more events it takes
+local last, shared         -- its last record if that may stand for more events, and how many it does
 
 function events.add(event)
-  local batch = batches[#batches]
-  if not batch or #batch == $BATCH then
-    batch = {}
+  if room == 0 then
+    batch, room = {}, $BATCH
     batches[#batches + 1] = batch
   end
-  batch[#batch + 1] = event
+  batch[#batch + 1], room, last = event, room - 1, nil
 end
 
+-- Events in a row that differ only in their jobs' ids and names share one record, which has a list
+-- of each in place of the id and the name.
 function events.record(what, job, reason, data)
-  events.add({
-    what, job.kind, job.id, job.name, job.attempts, job.root or null, reason or null, data or null,
-  })
+  local kind, attempt, root, is_plain = job.kind, job.attempts, job.root or null, not (reason or data)
+  if is_plain and last and room > 0
+    and last[1] == what and last[2] == kind and last[5] == attempt and last[6] == root then
+    if shared == 1 then last[3], last[4] = {last[3]}, {last[4]} end
+    shared, room = shared + 1, room - 1
+    last[3][shared], last[4][shared] = job.id, job.name
+  else
+    local event = {what, kind, job.id, job.name, attempt, root, reason or null, data or null}
+    events.add(event)
+    last, shared = is_plain and event, 1
+  end
 end
 
 function events.count_finished(state, name)

@@ -9,7 +9,7 @@ local writes = require('writes')
 
 local jobs = {}
 
-local put, exact, type = writes.put, call.exact, type
+local put, exact, pack, type = writes.put, call.exact, struct.pack, type
 local known = {}   -- id -> the job, its row while that is still packed, or false if there is none
 local changed = {} -- to be saved
 local fresh = {}   -- changed since `take_fresh`
@@ -91,7 +91,7 @@ function jobs.subqueue(job)
   local subqueue = by_name[place]
   if not subqueue then
     local id = cjson.encode({job.queue, job.name, job.reserved_for})
-    subqueue = {id = id, ready_key = keys.ready(id), top_groups = {}, step_groups = {}}
+    subqueue = {id = id, ready_key = keys.ready(id)}
     by_name[place] = subqueue
   end
   return subqueue
@@ -114,20 +114,18 @@ function jobs.take_fresh()
   return taken
 end
 
-local function group_of(job, subqueue, state)
-  local groups = job.parent and subqueue.step_groups or subqueue.top_groups
-  if not groups[state] then
-    local group = cjson.encode({state, not job.parent, job.queue, job.name})
-    put('SADD', keys.groups, group)
-    groups[state] = keys.group(group)
-  end
-  return groups[state]
+local indexes = {} -- state -> its key
+
+local function index_of(state)
+  indexes[state] = indexes[state] or keys.in_state(state)
+  return indexes[state]
 end
 
 local function refile(job)
-  local old, new, subqueue = job.saved_state, job.state, jobs.subqueue(job)
-  if old then put('ZREM', group_of(job, subqueue, old), job.id) end
-  if new then put('ZADD', group_of(job, subqueue, new), string.format('%d', job.seq), job.id) end
+  local old, new = job.saved_state, job.state
+  local member = pack('>sssI6c0', job.queue, job.name, job.parent and 's' or 'j', job.seq, job.id)
+  if old then put('ZREM', index_of(old), member) end
+  if new then put('ZADD', index_of(new), '0', member) end
   if not job.parent then
     if states.FINISHED[old] then put('ZREM', keys.finished(old), job.id) end
     if states.FINISHED[new] then put('ZADD', keys.finished(new), exact(job.finished_at), job.id) end

@@ -9,6 +9,7 @@
 --
 -- A *subqueue* is a queue, a job name and any worker that the jobs are reserved for, as JSON.
 -- A *gate set* is a job's gate keys, as JSON, or '' for none.
+-- A *level* is 'j' for a top-level job and 's' for a step.
 -- A *rank* is a job's priority and arrival, packed so that the best sorts first.
 -- Sorted sets that hold ranks score everything 0, as no score could hold both numbers exactly.
 
@@ -25,6 +26,10 @@ local function family(name)
   return function(member) return prefix .. name .. member end
 end
 
+local function by_gating(name)
+  return {ungated = prefix .. name .. 'ungated', gated = prefix .. name .. 'gated'}
+end
+
 return {
   meta = KEYS[1],                    -- hash: version, migrating; seq, turn, trimmed, position
   wakeups = namespace .. 'wakeups',  -- not a key: the channel that tells workers to look
@@ -34,12 +39,13 @@ return {
   documents = family('documents:'),  -- hash by kind (payload, result...): id -> text
   unique = prefix .. 'unique',       -- hash: unique key -> the last job to take it
   timers = prefix .. 'timers',       -- zset: id, by when it is due or reaches its deadline
-  groups = prefix .. 'groups',       -- set: [state, is top-level, queue, name] as JSON
-  group = family('group:'),          -- zset by group: id, by arrival
+  in_state = family('state:'),       -- zset by state: queue NUL name NUL level NUL arrival id
   finished = family('finished:'),    -- zset by state: top-level id, by when it finished
   step_states = family('steps:'),    -- string by expansion id: a letter for each step's state
 
-  nonempty = prefix .. 'nonempty',   -- set: subqueues that may have something to claim
+  nonempty = prefix .. 'nonempty',   -- zset: queues that have fronts, highest priority first
+  fronts = by_gating('fronts:'),     -- zset: queue NUL rank subqueue
+  front_of = by_gating('front-of:'), -- hash: subqueue -> its member of `fronts`
   ready = family('ready:'),          -- zset by subqueue and gate set: rank id, of queued jobs
   tree = family('tree:'),            -- zset by root: subqueue NUL gate set NUL rank id, likewise
   gate_sets = prefix .. 'gate-sets', -- hash: gate set -> its turn, and its lane in each subqueue
@@ -64,7 +70,8 @@ return {
   backlog = prefix .. 'backlog',     -- zset: roots with unfinished sweeps, in turn
   sweeps = family('sweeps:'),        -- list by root: packed sweep
   stages = prefix .. 'stages',       -- zset: stages that no sweep needs, by when last written
-  stage = family('stage:'),          -- hash by stage: number -> chunk, published, merged:position
+  stage = family('stage:'),          -- hash by stage: number -> chunk, number:attachment -> text,
+                                     -- published, merged:position
 
   output = family('output:'),        -- hash by top-level job: position -> packed row
   emitted = family('emitted:'),      -- zset by step: the positions of its own rows there

@@ -11,6 +11,7 @@
 local cursors = require('cursors')
 local gates = require('gates')
 local events = require('events')
+local fronts = require('fronts')
 local keys = require('keys')
 local ready = require('ready')
 local writes = require('writes')
@@ -87,9 +88,8 @@ end
 
 -- The cursor's next lane, and the priority, turn and seq that it was saved with.
 function lanes.pop(cursor)
-  local member = cursors.peek(cursor)
+  local member = cursors.pop(cursor)
   if not member then return end
-  cursors.skip(cursor)
   local below_top, turn, seq, rest = struct.unpack(RANK, member, #cursor.subqueue + 2)
   local lane = lanes.gate_set(member:sub(rest)).lanes[cursor.subqueue]
   return lane, ready.TOP_PRIORITY - below_top, turn, seq
@@ -128,10 +128,13 @@ local function refile(lane)
   if lane.gate == lane.saved_gate and member == lane.saved_member then return end
   if lane.saved_gate then put('ZREM', keys.lanes(lane.saved_gate), lane.saved_member) end
   if lane.gate then put('ZADD', keys.lanes(lane.gate), '0', member) end
+  if lane.gate == OPEN then
+    local rank = {priority = lane.priority, turn = lane.gate_set.turn, seq = lane.seq}
+    fronts.raise('gated', lane.subqueue, rank)
+  end
   if lane.gate ~= lane.saved_gate then
     count_waiting(lane.saved_gate, -1)
     count_waiting(lane.gate, 1)
-    if lane.gate == OPEN then put('SADD', keys.nonempty, lane.subqueue) end
   end
   lane.saved_gate, lane.saved_member = lane.gate, member
 end

@@ -1,137 +1,126 @@
 -- Choosing the next jobs for a worker. Each ready set in its scope *offers* its first job.
 -- A queue has one heap for its ungated offers and one for its lanes, and the queues take turns.
+--
+-- Nothing is read before it could come first. A queue is opened when its turn may have come, a
+-- front stands in its heap for the offers of a subqueue, and each brings in the next as it opens.
 
-local call = require('call')
 local cursors = require('cursors')
-local gates = require('gates')
+local fronts = require('fronts')
 local heap = require('heap')
 local jobs = require('jobs')
-local events = require('events')
 local keys = require('keys')
-local lanes = require('lanes')
 local ready = require('ready')
-local runs = require('runs')
-local timers = require('timers')
+local scope = require('scope')
+local turns = require('turns')
 local writes = require('writes')
 
 local offers = {
   effort_left = 1000, -- how many more jobs and lanes it may clear out of the way
 }
 
-local scope = call.args.scope
-local names, queues = call.set_of(scope.names), scope.queues and call.set_of(scope.queues)
+local LOWEST = -math.huge
 
-local rivals = {}   -- queue -> its {name, place, ungated, gated}; under a root, all are ''
-local places = {}   -- queue -> its place in the worker's order
-local back = #(scope.order or {})
-for place, queue in ipairs(scope.order or {}) do places[queue] = place end
+local queues = {}  -- name -> the {name, place, ungated, gated} of an opened queue
+local rivals = {}  -- the set of those that may still have offers
+local opened = {}  -- the fronts that have been looked behind
+local offered = {} -- the lanes that have been in a heap
+local shut = {}    -- the keys of the gates that were found shut
+local wanted       -- about how many jobs each queue will give
 local turn_size, turn
-local queue_of = {} -- subqueue -> its queue, or false if it is out of scope
-local room = {}     -- queue -> how many more claims it allows
-local caps = {}     -- name -> {left}, shared by the names of one cap
-local offered = {}  -- the lanes that have been in the heap
-local shut = {}     -- the keys of the gates that were found shut
-
-for _, cap in ipairs(scope.caps) do
-  local shared = {left = cap[$Cap.most]}
-  for _, name in ipairs(cap[$Cap.names]) do caps[name] = shared end
-end
-
-local function room_in(queue)
-  local settings = cjson.decode(redis.call('HGET', keys.queues, queue) or '{}')
-  if settings.paused then return 0 end
-  if not settings.concurrency then return math.huge end
-  return settings.concurrency - (redis.call('HGET', keys.busy, queue) or 0)
-end
-
-local function may_take(reserved_for)
-  return not reserved_for or reserved_for == call.args.worker
-    or not redis.call('ZSCORE', keys.leases, reserved_for)
-end
-
-local function in_scope(subqueue)
-  if queue_of[subqueue] == nil then
-    local queue, name, reserved_for = unpack(cjson.decode(subqueue))
-    local served = names[name] and (not queues or queues[queue])
-    queue_of[subqueue] = served and may_take(reserved_for) and queue or false
-    if queue_of[subqueue] then room[queue] = room[queue] or room_in(queue) end
-  end
-  return queue_of[subqueue] and room[queue_of[subqueue]] > 0
-end
-
-local function heaps_of(subqueue)
-  local name = scope.root and '' or queue_of[subqueue]
-  rivals[name] = rivals[name] or {name = name, place = places[name] or 0, ungated = {}, gated = {}}
-  return rivals[name]
-end
 
 local function spend_effort()
   offers.effort_left = offers.effort_left - 1
 end
 
-local function first_job(offer)
-  local id = cursors.peek(offer.cursor)
-  offer.job = id and jobs.get(id)
-  return offer.job
+-- Offers
+
+-- Offer the next of a cursor's fronts that is in scope.
+local function offer_front(from, behind)
+  local front = fronts.pop(behind)
+  while front and not scope.allowance(front.subqueue) do front = fronts.pop(behind) end
+  if not front then return end
+  front.allowance, front.behind = scope.allowance(front.subqueue), behind
+  front.share = math.ceil(wanted / #behind.page)
+  heap.push(from, front)
 end
 
--- Offers
+-- Under a root, all queues count as one, whose name is ''.
+local function open_queue(name)
+  local queue = queues[name]
+  if not queue then
+    queue = {name = name, place = turns.place_of(name), ungated = {}, gated = {}}
+    queues[name] = queue
+    if not scope.root and scope.room(name).left > 0 then
+      offer_front(queue.ungated, fronts.open('ungated', name, wanted + 1))
+      offer_front(queue.gated, fronts.open('gated', name, wanted + 1))
+    end
+  end
+  rivals[queue] = true
+  return queue
+end
+
+local function heaps_of(allowance)
+  return open_queue(scope.root and '' or allowance.queue)
+end
 
 -- Offer an ungated ready set, which has no `gate_set`, or one run's part of a lane. Such a part
 -- says nothing of the rest of the lane, so its offer leaves the lane as it is.
-local function offer_ready(subqueue, cursor, gate_set)
-  local offer = {queue = queue_of[subqueue], cursor = cursor, gate_set = gate_set}
-  local job = first_job(offer)
-  if not job then return false end
-  offer.priority, offer.turn, offer.seq = job.priority, gate_set and gate_set.turn or 0, job.seq
-  heap.push(heaps_of(subqueue)[gate_set and 'gated' or 'ungated'], offer)
-  return true
+local function offer_ready(allowance, cursor, gate_set)
+  local priority, seq = ready.first_rank(cursor)
+  if not priority then return end
+  heap.push(heaps_of(allowance)[gate_set and 'gated' or 'ungated'], {
+    allowance = allowance, cursor = cursor, gate_set = gate_set,
+    priority = priority, turn = gate_set and gate_set.turn or 0, seq = seq,
+  })
 end
 
 -- The lane's jobs, and the next lane of the cursor `behind`, are read only once it is first.
-local function offer_lane(lane, priority, turn, seq, behind)
+local function offer_lane(allowance, lane, priority, turn, seq, behind)
   offered[lane] = true
-  heap.push(heaps_of(lane.subqueue).gated, {
-    queue = queue_of[lane.subqueue], lane = lane, gate_set = lane.gate_set, behind = behind,
+  heap.push(heaps_of(allowance).gated, {
+    allowance = allowance, lane = lane, gate_set = lane.gate_set, behind = behind,
     priority = priority, turn = turn, seq = seq,
   })
 end
 
-local function offer_next_lane(cursor)
-  local lane, priority, turn, seq = lanes.pop(cursor)
-  if lane then offer_lane(lane, priority, turn, seq, cursor) end
-  return lane ~= nil
+local function offer_next_lane(allowance, cursor)
+  local lane, priority, turn, seq = require('lanes').pop(cursor)
+  if lane then offer_lane(allowance, lane, priority, turn, seq, cursor) end
 end
 
 local function offer_reopened(lane)
-  if in_scope(lane.subqueue) and not offered[lane] then
-    offer_lane(lane, lane.priority, lane.gate_set.turn, lane.seq)
-  end
+  local allowance = not offered[lane] and scope.allowance(lane.subqueue)
+  if allowance then offer_lane(allowance, lane, lane.priority, lane.gate_set.turn, lane.seq) end
 end
 
-local function gather_from_subqueues(free)
-  local subqueues = {}
-  for _, subqueue in ipairs(redis.call('SMEMBERS', keys.nonempty)) do
-    if in_scope(subqueue) then subqueues[#subqueues + 1] = subqueue end
-  end
-  local share = math.floor(free / #subqueues) + 1
-  for _, subqueue in ipairs(subqueues) do
-    local has_jobs = offer_ready(subqueue, ready.open(subqueue, '', share))
-    local has_lanes = offer_next_lane(lanes.open_cursor(subqueue, share))
-    if not (has_jobs or has_lanes) then writes.put('SREM', keys.nonempty, subqueue) end
+-- Replace the front at the top of a heap by what it stands for.
+local function open_front(queue, from)
+  local front = from[1]
+  local allowance, share = front.allowance, front.share
+  heap.pop(from)
+  if allowance.room.left <= 0 then return end
+  offer_front(from, front.behind)
+  if allowance.cap.left <= 0 then return end
+  opened[#opened + 1], queue.changed = front, true
+  if from == queue.gated then
+    offer_next_lane(allowance, require('lanes').open_cursor(front.subqueue, share + 1))
+  else
+    front.jobs = ready.open(front.subqueue, '', share + 1)
+    offer_ready(allowance, front.jobs)
   end
 end
 
 local function gather_from_tree(root)
   local function offer(subqueue, gate_set, cursor)
-    offer_ready(subqueue, cursor, gate_set ~= '' and lanes.gate_set(gate_set) or nil)
+    local lanes = gate_set ~= '' and require('lanes')
+    offer_ready(scope.allowance(subqueue), cursor, lanes and lanes.gate_set(gate_set) or nil)
   end
   local job = jobs.get(root)
-  if job and job.state == 'queued' and in_scope(jobs.subqueue(job).id) then
-    offer(jobs.subqueue(job).id, ready.gate_set(job), cursors.over({root}))
+  if job and job.state == 'queued' and scope.allowance(jobs.subqueue(job).id) then
+    offer(jobs.subqueue(job).id, ready.gate_set(job), ready.only(job))
   end
   for _, subqueue in ipairs(cursors.branches(keys.tree(root), '', math.huge)) do
-    if in_scope(subqueue) then
+    if scope.allowance(subqueue) then
       for _, gate_set in ipairs(cursors.branches(keys.tree(root), subqueue .. '\0', 500)) do
         offer(subqueue, gate_set, ready.open(subqueue, gate_set, 2, root))
       end
@@ -139,16 +128,39 @@ local function gather_from_tree(root)
   end
 end
 
-function offers.gather(free)
+function offers.begin(free)
   turn_size = math.ceil(free / $TURNS)
-  if scope.root then gather_from_tree(scope.root) else gather_from_subqueues(free) end
+  if scope.root then return gather_from_tree(scope.root) end
+  wanted = math.ceil(free / math.min(turns.peek() and turns.peek().left or 1, $TURNS))
+end
+
+-- Save the lanes, and bring the fronts that were opened and their queues up to date.
+function offers.finish()
+  -- A job that expired or was cancelled during this claim may have freed a gate. The lanes are
+  -- saved now, so that one which has only just been parked on that gate is found and opened.
+  local lanes = loaded.lanes
+  if lanes then lanes.save() end
+  writes.flush()
+  for _, front in ipairs(opened) do
+    if front.jobs then
+      local priority, seq = ready.first_rank(front.jobs)
+      fronts.correct('ungated', front, priority, 0, seq)
+    else
+      fronts.correct('gated', front, select(2, lanes.pop(lanes.open_cursor(front.subqueue, 1))))
+    end
+  end
+  writes.flush()
+  for name, queue in pairs(queues) do
+    if queue.changed then fronts.relist(name, queue.listed) end
+  end
+  writes.flush()
 end
 
 -- Gates
 
 -- The first of the job's gates that is shut.
 local function find_shut(job)
-  local first
+  local gates, first = require('gates'), nil
   for _, gate in ipairs(job.gates) do
     if not gates.has_room(gate) then
       first, shut[gate[$Gate.key]] = first or gate[$Gate.key], true
@@ -162,23 +174,25 @@ local function pass_room_on(lane)
   local gate_set = lane.gate_set
   gate_set.gate_keys = gate_set.gate_keys or cjson.decode(gate_set.id)
   for _, key in ipairs(gate_set.gate_keys) do
-    if not shut[key] then lanes.reopen(key, offer_reopened) end
+    if not shut[key] then require('lanes').reopen(key, offer_reopened) end
   end
 end
 
--- Rank the first offer of a heap by the job now at its front, or withdraw it if there is none.
+-- Rank the first offer of a heap by the job that is now its first, or withdraw it if there is none.
 local function update(from)
   local offer = from[1]
-  local job, lane = first_job(offer), offer.lane
-  if job then
-    offer.priority, offer.seq = job.priority, job.seq
+  local priority, seq = ready.first_rank(offer.cursor)
+  if priority then
+    offer.priority, offer.seq = priority, seq
     if offer.gate_set then offer.turn = offer.gate_set.turn end
-    heap.sink(from)
+    if from[2] then heap.sink(from) end
   else
     heap.pop(from)
   end
+  local lane = offer.lane
   if lane then
-    if job then lanes.rank_by(lane, job) else lanes.wait_on(lane, nil) end
+    local lanes = require('lanes')
+    if priority then lanes.rank_by(lane, offer) else lanes.wait_on(lane, nil) end
     pass_room_on(lane)
   end
 end
@@ -187,12 +201,12 @@ local function hold(from, job, key)
   local offer = from[1]
   heap.pop(from)
   if offer.lane then
-    lanes.wait_on(offer.lane, key)
-    events.record('limited', job, key)
+    require('lanes').wait_on(offer.lane, key)
+    require('events').record('limited', job, key)
     pass_room_on(offer.lane)
     spend_effort()
   else
-    gates.change(key).awaited = true
+    require('gates').change(key).awaited = true
   end
 end
 
@@ -201,40 +215,43 @@ end
 -- The job of the first offer if it can start. Otherwise this deals with what is in the way.
 local function examine(from)
   local offer = from[1]
-  if room[offer.queue] <= 0 then return heap.pop(from) end
+  local allowance, gate_set = offer.allowance, offer.gate_set
+  if allowance.room.left <= 0 or allowance.cap.left <= 0 then return heap.pop(from) end
   if not offer.cursor then
-    offer.cursor = ready.open(offer.lane.subqueue, offer.gate_set.id, 4)
-    first_job(offer)
+    offer.cursor = ready.open(offer.lane.subqueue, gate_set.id, 4)
     -- That lane was saved with a later rank, so this offer stays first.
-    if offer.behind then offer_next_lane(offer.behind) end
+    if offer.behind then offer_next_lane(allowance, offer.behind) end
   end
-  local job = offer.job
+  local job = ready.first_job(offer.cursor)
   if not job or job.seq ~= offer.seq then
     spend_effort()
     return update(from)
   end
-  if caps[job.name] and caps[job.name].left == 0 then return heap.pop(from) end
-  if offer.gate_set and offer.turn ~= offer.gate_set.turn then return update(from) end
-  if job.root then runs.catch_up(job) end
-  if job.deadline then timers.check_deadline(job) end
+  if gate_set and offer.turn ~= gate_set.turn then return update(from) end
+  if job.root then require('runs').catch_up(job) end
+  if job.deadline then require('timers').check_deadline(job) end
   -- A job whose timer fired late may have gone in front of one that was first in line.
-  local is_behind = job.place and offer.gate_set and require('lines').is_behind(job)
+  local is_behind = gate_set and job.place and require('lines').is_behind(job)
   if is_behind then ready.remove(job) end
   if is_behind or job.state ~= 'queued' then
     cursors.skip(offer.cursor)
     spend_effort()
     return update(from)
   end
-  local key = offer.gate_set and find_shut(job)
+  local key = gate_set and find_shut(job)
   if key then return hold(from, job, key) end
   return job
 end
 
 -- Even with no effort left it takes one look, so that shut lanes do not hold up ungated jobs.
-local function best(from)
+local function best(queue, from)
   while from[1] do
-    local job = examine(from)
-    if job or offers.effort_left <= 0 then return job end
+    if from[1].member then
+      open_front(queue, from)
+    else
+      local job = examine(from)
+      if job or offers.effort_left <= 0 then return job end
+    end
   end
 end
 
@@ -245,7 +262,9 @@ end
 -- A queue's next job, and the heap that offers it.
 local function choose(queue)
   local ungated, gated = queue.ungated, queue.gated
-  local plain, keyed = best(ungated), best(gated)
+  local plain = best(queue, ungated)
+  if not gated[1] then return plain, ungated end
+  local keyed = best(queue, gated)
   local job, from, other = plain, ungated, gated
   if keyed and comes_first(keyed, plain) then job, from, other = keyed, gated, ungated end
   -- If it ran out of effort, a job of higher priority may be yet to be found.
@@ -256,29 +275,44 @@ end
 -- The highest priority that a queue may have to give. Its offers may not have been examined yet.
 local function highest(queue)
   local plain, keyed = queue.ungated[1], queue.gated[1]
-  return math.max(plain and plain.priority or -math.huge, keyed and keyed.priority or -math.huge)
+  local priority = plain and plain.priority or LOWEST
+  return keyed and keyed.priority > priority and keyed.priority or priority
 end
 
 local function is_ahead(a, b)
   return a.place < b.place or (a.place == b.place and a.name < b.name)
 end
 
+-- The first of the queues that may have the highest priority, and that priority.
+local function first_rival(stalled)
+  local first, top = nil, LOWEST
+  for queue in pairs(rivals) do
+    local priority = highest(queue)
+    if priority == LOWEST then
+      rivals[queue] = nil
+    elseif not stalled[queue] and (priority > top or priority == top and is_ahead(queue, first)) then
+      first, top = queue, priority
+    end
+  end
+  local next = not scope.root and turns.peek()
+  if next and (next.priority > top or next.priority == top and is_ahead(next, first)) then
+    turns.skip()
+    open_queue(next.name).listed = next.priority
+    return first_rival(stalled)
+  end
+  return first, top
+end
+
 -- Give the turn to the first of the queues with the highest priority, and return its next job.
 local function begin_turn()
-  local stalled, lowest = {}, -math.huge
+  local stalled, lowest = {}, LOWEST
   while true do
-    local first, top = nil, -math.huge
-    for _, queue in pairs(rivals) do
-      local priority = stalled[queue] and -math.huge or highest(queue)
-      if priority > top or (first and priority == top and is_ahead(queue, first)) then
-        first, top = queue, priority
-      end
-    end
+    local first, top = first_rival(stalled)
     if not first or top < lowest then return end
     local job, from = choose(first)
     if job and job.priority >= top then
-      back = back + 1
-      first.place, turn = back, {queue = first, priority = job.priority, left = turn_size}
+      first.place = turns.last_place()
+      turn = {queue = first, priority = job.priority, left = turn_size}
       return job, from
     end
     -- If it has run out of effort, it may yet have a job of this priority.
@@ -294,16 +328,16 @@ function offers.take()
   end
   if not job or job.priority < turn.priority then job, from = begin_turn() end
   if not job then return end
-  turn.left = turn.left - 1
-  if from == turn.queue.gated then
-    gates.admit(job)
+  local offer = from[1]
+  if offer.gate_set then
+    require('gates').admit(job)
     if job.place then require('lines').stay_first(job) end
     find_shut(job)
-    lanes.send_to_back(from[1].gate_set)
+    require('lanes').send_to_back(offer.gate_set)
   end
-  room[job.queue] = room[job.queue] - 1
-  if caps[job.name] then caps[job.name].left = caps[job.name].left - 1 end
-  cursors.skip(from[1].cursor)
+  local room, cap = offer.allowance.room, offer.allowance.cap
+  turn.left, room.left, cap.left = turn.left - 1, room.left - 1, cap.left - 1
+  cursors.skip(offer.cursor)
   update(from)
   return job
 end

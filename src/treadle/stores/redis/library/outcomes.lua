@@ -24,11 +24,10 @@ local verdicts = {}
 
 function verdicts.succeeded(job, verdict, outcome)
   local reason = given(outcome[$ClaimOutcome.reason])
-  if given(outcome[$ClaimOutcome.result]) then
-    documents.set(job, 'result', outcome[$ClaimOutcome.result])
-  end
+  local result = call.document(outcome[$ClaimOutcome.result])
+  if result then documents.set(job, 'result', result) end
   if job.parent and given(outcome[$ClaimOutcome.payload]) then
-    documents.set(job, 'payload', outcome[$ClaimOutcome.payload])
+    documents.set(job, 'payload', call.document(outcome[$ClaimOutcome.payload]))
   end
   if job.token > 1 then documents.set(job, 'error', nil) end
   life.finish(job, verdict, reason, given(outcome[$ClaimOutcome.error]))
@@ -40,7 +39,7 @@ for state in pairs(states.FINISHED) do verdicts[state] = verdicts.succeeded end
 
 function verdicts.prepared(job, _, outcome)
   job.phase, job.gates = 'run', outcome[$ClaimOutcome.gates][1] and outcome[$ClaimOutcome.gates]
-  documents.set(job, 'payload', outcome[$ClaimOutcome.payload])
+  documents.set(job, 'payload', call.document(outcome[$ClaimOutcome.payload]))
   life.make_due(job, now + outcome[$ClaimOutcome.delay])
 end
 

@@ -10,6 +10,7 @@ local ready = {TOP_PRIORITY = 2 ^ 31 - 1}
 
 local RANK, RANK_SIZE = '>I4I6', 10
 local TOP_PRIORITY, put = ready.TOP_PRIORITY, writes.put
+local pack, unpack_rank = struct.pack, struct.unpack
 
 function ready.gate_set(job)
   if not (job.gates and states.ATTEMPT_PHASES[job.phase]) then return '' end
@@ -19,7 +20,7 @@ function ready.gate_set(job)
 end
 
 function ready.rank(job)
-  return struct.pack(RANK, TOP_PRIORITY - job.priority, job.seq)
+  return pack(RANK, TOP_PRIORITY - job.priority, job.seq)
 end
 
 local function whereabouts(job)
@@ -69,14 +70,37 @@ function ready.leave(job)
   end
 end
 
--- A cursor that gives the ids in a ready set, or in the part of it that is below `root`.
+-- Load the jobs of a page. The last of a full one is there to tell the rank that follows.
+local function load_page(page, cursor)
+  local ids, start = {}, #cursor.prefix + RANK_SIZE + 1
+  for i = 1, cursor.exhausted and #page or #page - 1 do ids[i] = page[i]:sub(start) end
+  jobs.load(ids)
+  cursor.ids = ids
+end
+
+-- A cursor over a ready set, or over the part of it that is below `root`.
 function ready.open(subqueue, gate_set, page_size, root)
   local key, prefix = keys.ready(subqueue .. gate_set), ''
   if root then key, prefix = keys.tree(root), subqueue .. '\0' .. gate_set .. '\0' end
-  return require('cursors').open(key, prefix, page_size, function(page)
-    for i = 1, #page do page[i] = page[i]:sub(#prefix + RANK_SIZE + 1) end
-    jobs.load(page)
-  end)
+  return require('cursors').open(key, prefix, page_size, load_page)
+end
+
+-- A cursor that gives just this job.
+function ready.only(job)
+  return {page = {ready.rank(job)}, ids = {job.id}, prefix = '', at = 1, exhausted = true}
+end
+
+-- The priority and seq of a cursor's next job, if it has one.
+function ready.first_rank(cursor)
+  local member = cursor.page[cursor.at] or require('cursors').peek(cursor)
+  if not member then return end
+  local below_top, seq = unpack_rank(RANK, member, #cursor.prefix + 1)
+  return TOP_PRIORITY - below_top, seq
+end
+
+function ready.first_job(cursor)
+  local member = cursor.page[cursor.at] or require('cursors').peek(cursor)
+  return member and jobs.get(cursor.ids[cursor.at] or member:sub(#cursor.prefix + RANK_SIZE + 1))
 end
 
 return ready

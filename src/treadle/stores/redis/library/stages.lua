@@ -19,10 +19,21 @@ function stages.leave(stage)
   redis.call('ZADD', keys.stages, call.now, stage)
 end
 
-function stages.upload(stage, number, chunk)
+-- Store a chunk, which is the script's first attachment, and the chunk's own, which follow.
+function stages.upload(stage, number)
   if is_published(stage) then return end
-  redis.call('HSET', keys.stage(stage), number, chunk)
+  redis.call('HSET', keys.stage(stage), number, call.document(1))
+  for i = 1, call.attachments - 1 do
+    redis.call('HSET', keys.stage(stage), number .. ':' .. i, call.document(1 + i))
+  end
   stages.leave(stage)
+end
+
+function stages.take_attachment(stage, chunk, number)
+  local key, field = keys.stage(stage), chunk .. ':' .. number
+  local text = redis.call('HGET', key, field)
+  redis.call('HDEL', key, field)
+  return text
 end
 
 function stages.drop(stage)
@@ -36,9 +47,11 @@ end
 
 -- Fail the script if a chunk of the list is missing. Call it before writing anything.
 function stages.check(list)
-  if list.stage and not is_published(list.stage)
-    and redis.call('HLEN', keys.stage(list.stage)) ~= list.chunks then
-    error(redis.error_reply('LOST part of an upload is gone, so none of it was stored'))
+  if not list.stage or is_published(list.stage) then return end
+  for number = 1, list.chunks do
+    if redis.call('HEXISTS', keys.stage(list.stage), number) == 0 then
+      error(redis.error_reply('LOST part of an upload is gone, so none of it was stored'))
+    end
   end
 end
 
@@ -50,7 +63,7 @@ function stages.publish(list)
   return true
 end
 
--- Give `take` each chunk, and how many items came before it. True once there are no more.
+-- Give `take` each chunk, how many items came before it, and its number. True once none is left.
 function stages.take_in(list, take)
   if list.items then
     sweeps.spend(#list.items)
@@ -63,7 +76,7 @@ function stages.take_in(list, take)
     local items = cjson.decode(redis.call('HGET', key, number))
     redis.call('HDEL', key, number)
     sweeps.spend(math.max(#items, sweeps.budget)) -- A chunk is full, of items or of bytes.
-    take(items, list.items_taken)
+    take(items, list.items_taken, number)
     list.chunks_taken, list.items_taken = number, list.items_taken + #items
   end
   return list.chunks_taken == list.chunks

@@ -3,7 +3,7 @@
 local documents = require('documents')
 local jobs = require('jobs')
 local events = require('events')
-local keys = require('keys')
+local fronts = require('fronts')
 local life = require('lifecycle')
 local ready = require('ready')
 local writes = require('writes')
@@ -11,13 +11,12 @@ local writes = require('writes')
 local transaction = {}
 
 local function make_ready(changed)
-  local nonempty = {}
   for i = 1, #changed do
     local job = changed[i]
     if job.state == 'queued' and not job.is_ready then
       local subqueue, gate_set = ready.join(job)
       if gate_set == '' then
-        nonempty[subqueue] = true
+        fronts.raise('ungated', subqueue, job)
       elseif gate_set then
         require('lanes').join(subqueue, gate_set, job)
       else
@@ -25,7 +24,6 @@ local function make_ready(changed)
       end
     end
   end
-  for subqueue in pairs(nonempty) do writes.put('SADD', keys.nonempty, subqueue) end
 end
 
 local function save_gates()
@@ -41,6 +39,7 @@ local function prepare()
   make_ready(jobs.take_fresh())
   if loaded.lines then require('lines').save() end
   if loaded.gates then save_gates() end
+  fronts.save()
   documents.save()
 end
 

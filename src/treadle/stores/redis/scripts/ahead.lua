@@ -6,7 +6,7 @@ local keys = require('keys')
 local ready = require('ready')
 
 local job, count = require('jobs').get(require('call').args.id), 0
-for _, subqueue in ipairs(job and redis.call('SMEMBERS', keys.nonempty) or {}) do
+for _, subqueue in ipairs(job and redis.call('HKEYS', keys.front_of.ungated) or {}) do
   local queue, _, reserved_for = unpack(cjson.decode(subqueue))
   if queue == job.queue and not reserved_for then
     count = count + redis.call('ZLEXCOUNT', keys.ready(subqueue), '-', '(' .. ready.rank(job))

@@ -4,8 +4,6 @@
 -- Out: [the next cursor, for each backlog [what tells it from the others, its gates, its jobs]]
 
 local call = require('call')
-local cursors = require('cursors')
-local jobs = require('jobs')
 local keys = require('keys')
 local lanes = require('lanes')
 local ready = require('ready')
@@ -19,8 +17,7 @@ for i = 1, #page, 2 do
     found[#found + 1] = {page[i], cjson.decode(page[i]), tonumber(page[i + 1])}
   else
     for subqueue in pairs(lanes.gate_set(page[i]).lanes) do
-      local id, lane = cursors.peek(ready.open(subqueue, page[i], 1)), subqueue .. page[i]
-      local first = id and jobs.get(id)
+      local first, lane = ready.first_job(ready.open(subqueue, page[i], 1)), subqueue .. page[i]
       if first and not first.place then
         found[#found + 1] = {lane, first.gates, redis.call('ZCARD', keys.ready(lane))}
       end

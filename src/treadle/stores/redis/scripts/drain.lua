@@ -8,12 +8,9 @@ local jobs = require('jobs')
 local life = require('lifecycle')
 local args = call.args
 
-local ids, filter = {}, {states = {'scheduled'}}
-filter.names, filter.queues = args.name and {args.name}, args.queue and {args.queue}
-for _, group in ipairs(require('groups').matching(filter)) do
-  for _, job in ipairs(jobs.get_all(call.up_to(group.key, '+inf', args.limit - #ids))) do
-    life.make_due(job, math.min(job.run_at, call.now))
-    ids[#ids + 1] = job.id
-  end
-end
+local _, ids = require('groups').page({
+  states = {'scheduled'}, names = args.name and {args.name}, queues = args.queue and {args.queue},
+  oldest_first = true, limit = args.limit,
+})
+for _, job in ipairs(jobs.get_all(ids)) do life.make_due(job, math.min(job.run_at, call.now)) end
 return require('transaction').reply(ids)

@@ -1,9 +1,10 @@
 #!lua flags=allow-oom
 -- Save a worker's updates, settle its outcomes, fire timers, and claim.
--- In:  worker, request (digits that rise with each call), scope {names, queues?, root?}, free,
+-- In:  worker, request (digits that rise with each call), scope (by `Scope`'s fields), free,
 --      outcomes, updates, active?
--- Out: a change, of {claims, revoked, wake_in, deferred}. It is `deferred` if it began a backlog.
---      Then it claims nothing, as the jobs would lie idle while the caller finishes the backlog.
+-- Out: a change, of {claims, revoked, wake_in, deferred}, with the claims' payloads before its
+--      events. It is `deferred` if it began a backlog. Then it claims nothing, as the jobs would
+--      lie idle while the caller finishes the backlog.
 
 local call = require('call')
 local claims = require('claims')
@@ -18,8 +19,9 @@ local transaction = require('transaction')
 local args, worker = call.args, call.args.worker
 
 local function reply(value, taken, begun, recorded)
-  value.claims = claims.describe(taken)
-  return {cjson.encode({value, begun}), unpack(recorded)}
+  local payloads
+  value.claims, payloads = claims.describe(taken)
+  return {cjson.encode({value, begun}), payloads, unpack(recorded)}
 end
 
 -- A repeat of the last call gets that call's reply again, without any claims revoked since.

@@ -1,10 +1,10 @@
 #!lua
 -- Upload one chunk of a long list of jobs.
--- In:  stage, number, volatile?, and the chunk as ARGV[4]
+-- In:  stage, number, volatile?, and as attachments the chunk and its large payloads
 -- Out: null
 
 local args = require('call').args
 
 require('durability').check(args)
-require('stages').upload(args.stage, args.number, ARGV[4])
+require('stages').upload(args.stage, args.number)
 return 'null'

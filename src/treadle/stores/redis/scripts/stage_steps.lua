@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- As `stage_jobs`, for an expansion: part of an outcome, which is never refused for memory.
--- In:  stage, number, and the chunk as ARGV[4]
+-- In:  stage, number, and the chunk as an attachment
 -- Out: null
 
 local args = require('call').args
 
-require('stages').upload(args.stage, args.number, ARGV[4])
+require('stages').upload(args.stage, args.number)
 return 'null'

@@ -57,17 +57,6 @@ local function trim_stages()
   return #abandoned
 end
 
-local function trim_groups()
-  local count = 0
-  for _, group in ipairs(require('groups').matching({})) do
-    if redis.call('EXISTS', group.key) == 0 then
-      writes.put('SREM', keys.groups, group.id)
-      count = count + 1
-    end
-  end
-  return count
-end
-
-local count = trim_events() + trim_activity() + trim_throttles() + trim_stages() + trim_groups()
+local count = trim_events() + trim_activity() + trim_throttles() + trim_stages()
 writes.flush()
 return cjson.encode(count)
