@@ -143,7 +143,7 @@ class Job(Generic[P, R]):
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         """Store a job with these arguments for a worker to run, and return its `Handle`.
 
-        The job is committed when this returns.
+        The job is committed when this returns. Many threads that enqueue at once share a commit.
 
         ```python
         handle = resize.enqueue("cat.png", width=200)

@@ -126,14 +126,15 @@ class Submission:
         return self._handles or self._provisional_handles()
 
     def commit(self, store: Store) -> None:
+        group_commit = self._registry.group_commit
         with self._registry.around_write(self._jobs):
-            receipts = store.enqueue(self._jobs) if self._jobs else []
+            receipts = group_commit.enqueue(store, self._jobs) if self._jobs else []
         self._committed(store, receipts)
 
     async def acommit(self, store: Store) -> None:
         group_commit = self._registry.group_commit
         with self._registry.around_write(self._jobs):
-            receipts = await group_commit.enqueue(store, self._jobs) if self._jobs else []
+            receipts = await group_commit.aenqueue(store, self._jobs) if self._jobs else []
         self._committed(store, receipts)
 
     def join(self, store: Store, connection: object) -> transactions.Pending:

@@ -1,7 +1,12 @@
-"""Enqueueing for async callers: one thread merges their concurrent requests into one commit."""
+"""Merging the enqueues of concurrent callers, whether threads or coroutines, into one commit.
+
+A thread of Treadle's makes that commit, and callers only wait for it. They hold no lock and no
+turn meanwhile, so one that is cancelled or interrupted leaves nothing undone for the others.
+"""
 
 import asyncio
 import os
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -14,8 +19,11 @@ from typing import NamedTuple, TypeAlias
 from treadle.model.records import NewJob, Receipt
 from treadle.stores import Store
 from treadle.support.errors import StoreUnavailable
+from treadle.support.green import green_library
 from treadle.support.offloading import offload
 
+_FEW = 4
+"""Up to this many threads write by themselves, as a server takes that many writes side by side."""
 _MOST_JOBS = 2000
 _MOST_BYTES = 16 * 2**20
 _MOST_MERGED = 2**20
@@ -23,63 +31,111 @@ _MOST_MERGED = 2**20
 _LINGER = 2.0
 _OUTAGE = 3.0
 """Seconds. A slower failure is taken for an outage, since stores retry those for longer."""
+_THREAD_NAME = "treadle-group-commit"
 
-_Future: TypeAlias = "asyncio.Future[list[Receipt] | None]"
-_Reply: TypeAlias = tuple[_Future, list[Receipt] | Exception | None]
+_Reply: TypeAlias = list[Receipt] | Exception | None
 """`None` tells a caller to enqueue by itself."""
+_Future: TypeAlias = "asyncio.Future[_Reply]"
 
 
 class _Request(NamedTuple):
     store: Store
     jobs: Sequence[NewJob]
     size: int
-    future: _Future
+    reply_to: "_Future | SimpleQueue[_Reply]"
 
 
 class GroupCommit:
     def __init__(self) -> None:
-        self._reset()
+        self._committers: dict[int, _Committer] = {}
+        """By process, since a fork leaves the thread and its callers behind."""
 
-    def _reset(self) -> None:
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._requests: SimpleQueue[_Request] = SimpleQueue()
-        self._serving = False
+    def _committer(self) -> "_Committer":
+        process = os.getpid()
+        return self._committers.get(process) or self._committers.setdefault(process, _Committer())
 
-    async def enqueue(self, store: Store, jobs: Sequence[NewJob]) -> list[Receipt]:
-        size = sum(len(job.payload) for job in jobs)
-        if size > _MOST_MERGED or len(jobs) > _MOST_JOBS:
-            return await offload(store.enqueue, jobs)
-        if self._pid != os.getpid():
-            self._reset()
+    def enqueue(self, store: Store, jobs: Sequence[NewJob]) -> list[Receipt]:
+        committer, reply = self._committer(), None
+        callers = committer.blocked_callers
+        try:
+            callers[id(jobs)] = None
+            if len(callers) > _FEW and _can_wait_for_a_thread(store):
+                mailbox: SimpleQueue[_Reply] = SimpleQueue()
+                reply = mailbox.get() if committer.take(store, jobs, mailbox) else None
+            return _receipts(reply) or store.enqueue(jobs)
+        finally:
+            callers.pop(id(jobs), None)
+
+    async def aenqueue(self, store: Store, jobs: Sequence[NewJob]) -> list[Receipt]:
         future: _Future = asyncio.get_running_loop().create_future()
-        with self._lock:
-            if not self._serving:  # First, so that nothing is stored if no thread can start.
-                threading.Thread(
-                    target=self._serve, name="treadle-group-commit", daemon=True
-                ).start()
-                self._serving = True
-            self._requests.put(_Request(store, jobs, size, future))
-        return await future or await offload(store.enqueue, jobs)
+        reply = await future if self._committer().take(store, jobs, future) else None
+        return _receipts(reply) or await offload(store.enqueue, jobs)
+
+
+def _receipts(reply: _Reply) -> list[Receipt] | None:
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+def _can_wait_for_a_thread(store: Store) -> bool:
+    """A signal handler or a `__del__` may be running on top of what that thread would wait for."""
+    return not (
+        threading.current_thread().name == _THREAD_NAME
+        or store.is_held_by_this_thread()
+        or sys.is_finalizing()
+        or green_library()
+    )
+
+
+class _Committer:
+    """The queue of requests, and the thread that serves it for as long as more come."""
+
+    def __init__(self) -> None:
+        self.blocked_callers: dict[int, None] = {}
+        self._requests: SimpleQueue[_Request] = SimpleQueue()
+        self._serving = threading.Lock()
+
+    def take(
+        self, store: Store, jobs: Sequence[NewJob], reply_to: "_Future | SimpleQueue[_Reply]"
+    ) -> bool:
+        """Whether it has taken the jobs on, and so will reply."""
+        size = sum([len(job.payload) for job in jobs])
+        if size > _MOST_MERGED or len(jobs) > _MOST_JOBS:
+            return False
+        try:
+            self._start()
+        except RuntimeError:  # No thread can start, as at a limit or while Python exits.
+            return False
+        self._requests.put(_Request(store, jobs, size, reply_to))
+        self._start()  # The thread may have ended just before the request came.
+        return True
+
+    def _start(self) -> None:
+        if not self._serving.locked():
+            threading.Thread(target=self._serve, name=_THREAD_NAME, daemon=True).start()
 
     def _serve(self) -> None:
-        while batch := self._next_batch():
-            by_store: defaultdict[Store, list[_Request]] = defaultdict(list)
-            for request in batch:
-                by_store[request.store].append(request)
-            for store, requests in by_store.items():
-                self._commit(store, requests)
+        """Of several threads that were started at once, all but one end here."""
+        while self._serving.acquire(blocking=False):
+            try:
+                while batch := self._next_batch():
+                    by_store: defaultdict[Store, list[_Request]] = defaultdict(list)
+                    for request in batch:
+                        by_store[request.store].append(request)
+                    for store, requests in by_store.items():
+                        _send(self._commit(store, requests))
+            finally:
+                self._serving.release()
+            if self._requests.empty():
+                return
 
     def _next_batch(self) -> list[_Request]:
-        """Empty when the thread is to end."""
-        batch: list[_Request] = []
-        while not batch:
-            with suppress(Empty):
-                batch.append(self._requests.get(timeout=_LINGER))
-            with self._lock:
-                if not batch and self._requests.empty():
-                    self._serving = False
-                    return []
+        """Empty when no request has come for a while."""
+        try:
+            batch = [self._requests.get(timeout=_LINGER)]
+        except Empty:
+            return []
         jobs = size = 0
         while True:
             jobs += len(batch[-1].jobs)
@@ -88,35 +144,36 @@ class GroupCommit:
                 return batch
             batch.append(self._requests.get())
 
-    def _commit(self, store: Store, requests: list[_Request]) -> None:
-        replies: list[_Reply]
+    def _commit(self, store: Store, requests: list[_Request]) -> list[tuple[_Request, _Reply]]:
         began = time.monotonic()
         try:
             # Waiting here for one caller's key would hold up, and in the end fail, all the others.
             receipts = iter(store.enqueue_promptly([job for r in requests for job in r.jobs]) or ())
-            replies = [(r.future, list(islice(receipts, len(r.jobs))) or None) for r in requests]
+            return [(r, list(islice(receipts, len(r.jobs))) or None) for r in requests]
         except Exception as error:
             is_outage = isinstance(error, StoreUnavailable) and time.monotonic() - began > _OUTAGE
             # Requests that came meanwhile fail too, rather than each wait for the same outage.
             while is_outage and not self._requests.empty():
                 requests.append(self._requests.get())
             # Any other error may be one caller's, so each tries alone. A repeat adds no job.
-            replies = [
-                (r.future, error if is_outage and r.store is store else None) for r in requests
-            ]
-        by_loop: defaultdict[asyncio.AbstractEventLoop, list[_Reply]] = defaultdict(list)
-        for reply in replies:
-            by_loop[reply[0].get_loop()].append(reply)
-        for loop, its_replies in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_resolve, its_replies)
+            return [(r, error if is_outage and r.store is store else None) for r in requests]
 
 
-def _resolve(replies: list[_Reply]) -> None:
-    for future, reply in replies:
-        if future.done():
-            continue
-        if isinstance(reply, Exception):
-            future.set_exception(reply)
+def _send(replies: list[tuple[_Request, _Reply]]) -> None:
+    """An event loop is woken once for all its callers."""
+    by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[_Future, _Reply]]]
+    by_loop = defaultdict(list)
+    for request, reply in replies:
+        if isinstance(caller := request.reply_to, asyncio.Future):
+            by_loop[caller.get_loop()].append((caller, reply))
         else:
+            caller.put(reply)
+    for loop, its_replies in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_resolve, its_replies)
+
+
+def _resolve(replies: list[tuple[_Future, _Reply]]) -> None:
+    for future, reply in replies:
+        if not future.done():
             future.set_result(reply)

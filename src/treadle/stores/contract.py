@@ -142,6 +142,13 @@ class Store(ABC):
         """As `enqueue`, but `None` rather than wait for a key in a caller's open transaction."""
         return self.enqueue(jobs)
 
+    def is_held_by_this_thread(self) -> bool:
+        """Whether other threads' writes must wait for an operation that this thread has begun.
+
+        Only code that interrupts an operation, such as a signal handler, can find it true.
+        """
+        return False
+
     def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
         """Enqueue in the caller's transaction. For an async connection, return an awaitable."""
         raise self._shares_no_transaction()

@@ -242,6 +242,9 @@ class Database:
     def read(self) -> AbstractContextManager[Session]:
         return self._reader
 
+    def is_held_by_this_thread(self) -> bool:
+        return self._writer.lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+
     def erase_deleted(self) -> None:
         """A delete overwrites its rows, but the log and the database still hold their old pages."""
         self._writer.empty_log()

@@ -63,6 +63,9 @@ class SqliteStore(SqliteReader):
         )
         self.location = self._database.location
 
+    def is_held_by_this_thread(self) -> bool:
+        return self._database.is_held_by_this_thread()
+
     def opener(self) -> Opener | None:
         return self._opener
 

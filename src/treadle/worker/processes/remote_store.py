@@ -45,6 +45,9 @@ class RemoteStore(Store):
         """The child's own import of the app may name another store than its worker uses."""
         return self._own.watch(hear) if self._own.location == self.location else lambda: None
 
+    def is_held_by_this_thread(self) -> bool:
+        return False
+
     def opener(self) -> Opener | None:
         """No other process can open this store, which is reached through the child's pipe."""
         return None
