@@ -158,7 +158,7 @@ def test_a_turn_leaves_nothing_for_the_garbage_collector(app, jobs):
 
 
 @in_memory
-def test_a_long_loop_reads_each_short_result_from_the_store_once(app, jobs, monkeypatch):
+def test_a_long_loop_reads_no_short_result_back_from_the_store(app, jobs, monkeypatch):
     @app.workflow
     def flow() -> int:
         return sum(resolve(jobs.note.step(n)) for n in range(50))
@@ -170,7 +170,7 @@ def test_a_long_loop_reads_each_short_result_from_the_store_once(app, jobs, monk
         )
         handle = flow.enqueue()
         harness.run_until_idle()
-        assert (len(read), handle.result()) == (50, sum(range(50)))
+        assert (len(read), handle.result()) == (0, sum(range(50)))
 
 
 def test_a_caught_failure_is_handled_and_stays_failed(app, jobs):

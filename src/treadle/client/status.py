@@ -15,7 +15,7 @@ from treadle.jobs.spec import Spec
 from treadle.model.failures import error_of
 from treadle.model.ids import step_id
 from treadle.model.records import Candidate, Document, PastAttempt, Record, Verdict
-from treadle.model.states import REDRIVABLE, Kind, Phase, Reason, State, shown_state
+from treadle.model.states import REDRIVABLE, RETRYING, Kind, Phase, Reason, State, shown_state
 from treadle.model.time import Micros, moment
 from treadle.runtime.checkpoints import stored_checkpoint
 from treadle.runtime.job_log import LogLine
@@ -29,7 +29,7 @@ from treadle.support.batching import batches
 from treadle.support.documents import load_document
 from treadle.support.errors import ErrorInfo, InvalidResult, UsageError
 from treadle.workflows.plans import Plan
-from treadle.workflows.references import is_reference
+from treadle.workflows.references import is_provisional, is_reference
 from treadle.workflows.results import load_arguments, load_result, whole
 
 _PAGE = 500
@@ -177,7 +177,7 @@ def _arguments(record: Record, store: Store, specs: Mapping[str, Spec]) -> Mappi
         return {"key": wait.channel.key}
     document = stored_arguments(record)
     spec = specs.get(record.name)
-    if spec and record.kind != Kind.EACH and record.phase != Phase.PREPARE:
+    if spec and record.kind != Kind.EACH and has_arguments(record):
         with suppress(UsageError):
             return load_arguments(document, spec, store, specs)
     return masked(whole(document, store))  # type: ignore[no-any-return]
@@ -187,8 +187,15 @@ def stored_arguments(job: Record | Candidate) -> Document:
     """An item of an `each` shows only its own argument. The `each` shows those that all share."""
     if job.kind == Kind.EACH:
         return str(from_json(job.plan)["shared"]) if job.plan else "{}"
-    is_wiring = job.phase == Phase.PREPARE
-    return "{}" if is_wiring or job.payload is None else job.payload
+    return job.payload if job.payload and has_arguments(job) else "{}"
+
+
+def has_arguments(job: Record | Candidate) -> bool:
+    """False for a step whose arguments have yet to be worked out from the steps before it."""
+    if job.phase == Phase.PREPARE:
+        return False
+    was_claimed = job.worker if isinstance(job, Record) else job.state in (State.RUNNING, RETRYING)
+    return bool(was_claimed) or not is_provisional(job.payload)
 
 
 def _result(record: Record, store: Store, specs: Mapping[str, Spec]) -> Any:

@@ -145,13 +145,9 @@ class Signature:
             members.append(f'"{name}":{document}')
         return f"{{{','.join(members)}}}", valid
 
-    def load(
-        self, payload: Document, shared: Document | None = None, *, partial: bool = False
-    ) -> Arguments:
-        """The arguments in a payload and any that it shares, checked against today's parameters."""
+    def load(self, payload: Document, *, partial: bool = False) -> Arguments:
+        """The arguments in a payload, checked against today's parameters."""
         arguments = self._load(payload)
-        if shared:
-            arguments |= self._load(shared)
         if not (len(arguments) == len(self.codecs) or partial or self.required <= arguments.keys()):
             self.check_complete(arguments)
         return arguments

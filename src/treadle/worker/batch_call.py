@@ -71,7 +71,7 @@ class BatchCall(Execution):
     def _refers(self) -> bool:
         return any(item._refers() for item in self._items)
 
-    def _arguments(self) -> Arguments:
+    def arguments(self) -> Arguments:
         """An item whose argument cannot be loaded fails alone, and is left out of the call."""
         parameter, values = self.spec.signature.parameter, []
         for item in self._items:
@@ -83,8 +83,6 @@ class BatchCall(Execution):
         if not self._called:
             raise LookupError("no item is left to call the function with")
         return AsCalled({parameter: values}, positional=1)
-
-    _read_arguments = _arguments
 
     def returned(self, value: object) -> ClaimOutcome:
         if self.stopped:

@@ -5,31 +5,26 @@ import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from queue import Empty, SimpleQueue
-
-from pydantic_core import from_json
 
 from treadle.jobs.declarations import declarations
 from treadle.jobs.parameter_defaults import declare_defaults
-from treadle.model.ids import expansion_of
 from treadle.model.records import (
     Claim,
     ClaimOutcome,
-    Document,
     Exchanged,
     LimitChange,
     Scope,
     StoredEvent,
     Verdict,
 )
-from treadle.model.states import ATTEMPT_PHASES, Phase
+from treadle.model.states import ATTEMPT_PHASES
 from treadle.model.time import SECOND
 from treadle.runtime.companions import Companion
 from treadle.runtime.registry import Registry
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store
-from treadle.support.errors import FormatTooNew, StoreUnavailable
+from treadle.support.errors import FormatTooNew
 from treadle.triggers.delivery import Delivery
 from treadle.worker.batching import Batcher
 from treadle.worker.capacity import Capacity, only
@@ -43,6 +38,7 @@ from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.publisher import EventPublisher
 from treadle.worker.quarantine import Quarantine
 from treadle.worker.starvation import without_thread_jobs
+from treadle.workflows.cache import Cache
 from treadle.workflows.inputs import Inputs
 
 POLL = 0.1
@@ -97,7 +93,7 @@ class Dispatcher:
         self.output = PendingOutput(self.wake)
         self._changed: dict[RunningJob, None] = {}
         self._next_audit = 0.0
-        self._shared = lru_cache(maxsize=16)(self._read_shared)
+        self._cache = Cache()
         self.executors = Executors(loop, pool, self._inbox.put)
         self._publisher = EventPublisher(registry, store, self.executors, self.wake)
         self.deliverer = Deliverer(Delivery(registry, store))
@@ -166,9 +162,11 @@ class Dispatcher:
         audit = began >= self._next_audit
         self._collect_updates(everything=audit)
         report, topping_up = outbox.take(), self._batcher.has_grown
-        if self._scope.routine_events != self._wants_routine_events():
-            self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
         ending = {outcome[:2] for outcome in report.outcomes}
+        # The event of a step's success lets the next step take its result without a read.
+        ends_steps = any(self.executions[key].claim.parent for key in ending)
+        if self._scope.routine_events != (ends_steps or self._wants_routine_events()):
+            self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
         scope, free = self._request(ending) if report.claims else (self._scope, 0)
         active = [key for key in self.executions if key not in ending] if audit else None
         if not (reply := self._exchange(report, scope, free, active)):
@@ -223,7 +221,7 @@ class Dispatcher:
     def _accept(
         self, reply: Exchanged, ended: set[tuple[str, int]], outcomes: Sequence[ClaimOutcome]
     ) -> None:
-        inputs = Inputs(self._store, [c for c in reply.claims if c.phase not in ATTEMPT_PHASES])
+        inputs = Inputs(self._store, self._cache, reply.claims, outcomes, reply.events)
         executions = [
             Execution(claim, self._registry, self._store, inputs, self)
             for claim in reply.claims
@@ -241,7 +239,9 @@ class Dispatcher:
                 del self.executions[key]
             for job_id, token in reply.revoked:
                 self.executions[job_id, token].stop()
-            ready = [x for x in executions if not x.stored or self._has_arguments(x)]
+            if steps := [x for x in executions if x.claim.parent and x.executor == "async"]:
+                inputs.read_ahead(step.claim for step in steps if step.shares)
+            ready = executions
             if self._quarantine:
                 ready = self._quarantine.admit(ready)
                 self._quarantine.begin_turn(self.executions.values())
@@ -321,20 +321,6 @@ class Dispatcher:
         return self._capacity.request(scope, free, self.busy(ending)) if free > 0 else (scope, 0)
 
     # What executions need and tell
-
-    def _has_arguments(self, execution: Execution) -> bool:
-        if execution.stored.get("shares") and execution.claim.phase != Phase.PREPARE:
-            try:
-                execution.shared = self._shared(
-                    execution.claim.parent, expansion_of(execution.claim.id)
-                )
-            except (StoreUnavailable, LookupError):
-                self._inbox.put(execution.outcome(Verdict.UNSTARTED))
-                return False
-        return True
-
-    def _read_shared(self, parent: str, _expansion_id: str) -> Document:
-        return str(from_json(self._store.get([parent])[0].plan or "{}")["shared"])
 
     def changed(self, job: RunningJob) -> None:
         self._changed[job] = None

@@ -13,9 +13,9 @@ from treadle.events.logs import logger
 from treadle.jobs.options import as_called, load_stored, stored_retries
 from treadle.jobs.remote import RemoteSpec
 from treadle.model.failures import describe, dump_error, stand_in
-from treadle.model.records import Claim, ClaimOutcome, Document, Verdict
+from treadle.model.records import Claim, ClaimOutcome, Verdict
 from treadle.model.retry import aborts, next_wait, snooze_of
-from treadle.model.states import Kind, Phase
+from treadle.model.states import SUSPECT_FROM, Kind, Phase
 from treadle.model.time import SECOND, micros
 from treadle.runtime.context import Context
 from treadle.runtime.registry import Registry
@@ -36,8 +36,7 @@ from treadle.workflows.inputs import Inputs
 from treadle.workflows.items import gather_items, resume_items
 from treadle.workflows.layout import Layout
 from treadle.workflows.planning import check_fits, expand
-from treadle.workflows.preparing import prepare
-from treadle.workflows.references import is_reference
+from treadle.workflows.preparing import Skipped, fill_in, prepare
 from treadle.workflows.results import load_arguments
 from treadle.workflows.runs import Run
 
@@ -51,7 +50,7 @@ _PREPARE, _RUN, _WORKFLOW, _SUCCEEDED = Phase.PREPARE, Phase.RUN, Kind.WORKFLOW,
 
 class Execution:
     __slots__ = (
-        "call", "claim", "ended", "error", "executor", "inputs", "job", "registry", "shared",
+        "call", "claim", "ended", "error", "executor", "filled_in", "inputs", "job", "registry",
         "spec", "stopped", "store", "stored", "task", "threads", "timeout",
     )  # fmt: skip
 
@@ -70,8 +69,8 @@ class Execution:
         self.spec = registry.specs[claim.name]
         self.stored = load_stored(claim.options)
         self.job = RunningJob(claim, store, host)
-        self.shared: Document | None = None
-        """The arguments that it shares with the other items of its `each`."""
+        self.filled_in = False
+        """Whether the claim's payload is now a copy of what the stored one refers to."""
         self.call: Execution | None = None
         """For an item of a batch, the call that it is in."""
         self.stopped = self.ended = False
@@ -147,26 +146,45 @@ class Execution:
 
     def arguments(self) -> Arguments:
         """This may read the store."""
-        return self._read_arguments() if self._refers() else self._arguments()
-
-    def _arguments(self) -> Arguments:
-        return as_called(self.stored, self.spec.signature.load(self.claim.payload, self.shared))
-
-    def _refers(self) -> bool:
-        """Whether some of its arguments are still in the results of earlier steps."""
-        claim = self.claim
-        return claim.parent is not None and (
-            is_reference(claim.payload) or is_reference(self.shared)
-        )
-
-    def _read_arguments(self) -> Arguments:
-        arguments: Arguments = {}
-        for document in filter(None, (self.claim.payload, self.shared)):
-            arguments |= load_arguments(document, self.spec, self.store, self.registry.specs)
-        self.spec.signature.check_complete(arguments)
+        spec = self.spec
+        if self.claim.parent is None:
+            return as_called(self.stored, spec.signature.load(self.claim.payload))
+        self._fill_in()
+        specs = self.registry.specs
+        arguments = load_arguments(self.claim.payload, spec, self.store, specs)
+        if self.shares:
+            arguments |= self.inputs.shared(self.claim).arguments(spec, specs)
+        spec.signature.check_complete(arguments)
         return as_called(self.stored, arguments)
 
+    @property
+    def shares(self) -> bool:
+        """Whether it takes arguments that it shares with the other items of its `each`."""
+        return "shares" in self.stored and self.claim.phase != _PREPARE
+
+    def _refers(self) -> bool:
+        """Whether `arguments` would read the store."""
+        claim = self.claim
+        return claim.parent is not None and not self.inputs.are_at_hand(claim, self.shares)
+
+    def _fill_in(self) -> None:
+        claim, inputs = self.claim, self.inputs
+        if (reference := inputs.provisional(claim)) and not self.filled_in:
+            payload = fill_in(claim, reference, self.spec, self.registry.specs, inputs)
+            self.claim, self.filled_in = claim._replace(payload=payload), True
+
+    def fill_in_for_child(self) -> ClaimOutcome | None:
+        """A child may not know the jobs whose results it takes. If this fails, the outcome."""
+        try:
+            if self.claim.suspicion < SUSPECT_FROM:  # A suspect's validators may kill the process.
+                self._fill_in()
+        except BaseException as error:
+            return self._without_arguments(error)
+        return None
+
     def _without_arguments(self, error: BaseException) -> ClaimOutcome:
+        if isinstance(error, Skipped):
+            return error.outcome(self.claim)
         if isinstance(error, StoreUnavailable):
             return self.outcome(Verdict.UNSTARTED)
         return self.fail_with(error)
@@ -212,11 +230,11 @@ class Execution:
         if self.stopped:
             return self.outcome(Verdict.UNSTARTED)
         try:
-            reading = offload(self._read_arguments) if self._refers() else None
+            reading = offload(self.arguments) if self._refers() else None
         except RuntimeError:  # No thread could be started.
             return self.make_way()
         try:
-            arguments = await reading if reading else self._arguments()
+            arguments = await reading if reading else self.arguments()
         except BaseException as error:
             return self._without_arguments(error)
         threads = self.threads = Stragglers()

@@ -96,7 +96,10 @@ class Executors:
             return
         try:
             pool = self.pool if task.executor == "process" else None
-            outcome = pool.run(task) if pool else task.run_blocking(self._loop)
+            if pool:
+                outcome = task.fill_in_for_child() or pool.run(task)
+            else:
+                outcome = task.run_blocking(self._loop)
         except BaseException:
             outcome = _broken(task)
         self.finish(task, outcome)
@@ -109,6 +112,8 @@ class Executors:
             return
         if (error := execution.take_error()) is not None:
             self.errors[outcome.id, outcome.token] = Raised.here(error)
+        if execution.filled_in and outcome.verdict in (Verdict.SUCCEEDED, Verdict.FAILED):
+            outcome = outcome._replace(payload=execution.claim.payload)
         self._report(outcome)
         if following := self._signal_steps.leave(execution):
             self._threads.submit([following])

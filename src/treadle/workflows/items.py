@@ -25,7 +25,7 @@ def gather_items(claim: Claim, inputs: Inputs) -> ClaimOutcome:
         # An item has failed. Only the run can tell whether the others should go on.
         store.wake([claim.parent or ""])
         return _waiting(claim, node, [])
-    items = list(inputs.steps_of(claim, plan).values())
+    items = list(inputs.steps_of(claim).values())
     check_ended(item.state for item in items)
     failed = [item for item in items if failed_to_undo(item)]
     if claim.cancelling and not failed:

@@ -1,7 +1,8 @@
 """From a layout to jobs.
 
-A step with constant arguments that waits for nothing is stored ready to run. Any other has its
-wiring as its payload, and is claimed once to be *prepared* when the steps before it have ended.
+A step is stored ready to run, with its arguments or a reference to the results that they are made
+of, unless something must be decided before it starts. Then it has its wiring as its payload, and is
+claimed once to be *prepared* when the steps before it have ended.
 """
 
 import random
@@ -13,9 +14,19 @@ from pydantic_core import to_json
 
 from treadle.jobs.options import Stored, load_stored
 from treadle.jobs.spec import Spec
+from treadle.jobs.timer import TIMER
 from treadle.model.gates import UNLIMITED
 from treadle.model.ids import new_id, step_id
-from treadle.model.records import Claim, ClaimOutcome, Expansion, Gate, NewJob, NewStep, Verdict
+from treadle.model.records import (
+    Claim,
+    ClaimOutcome,
+    Document,
+    Expansion,
+    Gate,
+    NewJob,
+    NewStep,
+    Verdict,
+)
 from treadle.model.states import Kind, Phase
 from treadle.model.time import Micros, micros
 from treadle.serialization.codec import MAX_WRITE, check_size
@@ -26,8 +37,10 @@ from treadle.support.documents import as_json
 from treadle.support.errors import UsageError
 from treadle.workflows.layout import Layout
 from treadle.workflows.plans import Call, Plan
+from treadle.workflows.references import Reference
 from treadle.workflows.replay import digests_of
 from treadle.workflows.steps import Step, only_waits
+from treadle.workflows.wiring import Wire, builds, payload_of, sources
 
 MAX_NESTING = 1000
 
@@ -73,10 +86,9 @@ def grown(
     waits = any(only_waits(step.spec.name) for step in new.values())
     plan.watching = old.watching or nests or waits or layout.workflow.fail_fast
     inherited = inherited_by_steps(run, layout.workflow, layout.gates) if new else {}
-    steps = [
-        _new_step(step, step_id(run.expansion_id or "", position), run, inherited, plan.watching)
-        for position, step in new.items()
-    ]
+    steps = [_new_step(position, layout, run, inherited, plan.watching) for position in new]
+    ends_early = any(step.ends_run for step in steps)
+    plan.never_ends_early = (old.never_ends_early or not old.steps) and not ends_early
     if plan.replays or nests or any(step.undo for step in new.values()):
         plan.calls = old.calls + [None] * (len(old.steps) - len(old.calls))
         plan.calls += [
@@ -85,7 +97,14 @@ def grown(
         ]
         if not plan.replays and len(steps) == len(plan.steps):
             plan.copies = {str(at): steps[at] for at in _replaceable(new)}
+    elif plan.never_ends_early and plan.result:
+        plan.decisive = _decisive(steps, plan.result)
     return plan, steps
+
+
+def _decisive(steps: Sequence[NewStep], result: Wire) -> list[int]:
+    followed = {at for step in steps for at in step.upstreams} - {at for at, _ in sources(result)}
+    return [at for at in range(len(steps)) if at not in followed] if followed else []
 
 
 def _replaceable(steps: Mapping[int, Step]) -> Iterable[int]:
@@ -135,7 +154,10 @@ def timeout_of(run: Claim, spec: Spec) -> Micros | None:
     return None if timeout is None else micros(timeout)
 
 
-def _new_step(step: Step, job_id: str, run: Claim, inherited: Stored, watched: bool) -> NewStep:
+def _new_step(
+    position: int, layout: Layout, run: Claim, inherited: Stored, watched: bool
+) -> NewStep:
+    step, expansion_id = layout.steps[position], run.expansion_id or ""
     spec, settings, upstreams = step.spec, step.settings, step.upstreams
     priority = run.priority if settings.priority is None else settings.priority
     options = {**inherited, **settings.stored}
@@ -144,20 +166,41 @@ def _new_step(step: Step, job_id: str, run: Claim, inherited: Stored, watched: b
     queue = (
         run.queue if only_waits(spec.name) and "queue" not in settings.chosen else settings.queue
     )
+    if prepares := _needs_preparing(step, layout):
+        payload = _wiring(step, watched)
+    elif step.reads:
+        payload = Reference(expansion_id, ["build", "", step.arguments], provisional=True).dump()
+    else:
+        payload = payload_of({name: document for name, (_, document) in step.arguments.items()})
+    kind = Kind.EACH if step.items else spec.kind
     job = NewJob(
-        job_id, step.job_name, queue, priority, "", as_json(options), spec.kind,
-        at=settings.at, expires_in=settings.expires_in,
+        step_id(expansion_id, position), step.job_name, queue, priority, payload, as_json(options),
+        kind, 0 if prepares else settings.delay, settings.at,
+        None if step.items else settings.expires_in,
     )  # fmt: skip
-    protection = spec.undo_protection if step.undo and spec.kind is Kind.JOB else None
-    constant = all(sort == "value" for sort, *_ in step.arguments.values())
-    # A signal's step does its waiting in the `prepare` phase.
-    if constant and not (
-        upstreams or step.conditions or step.items or spec.is_gated or is_signal(spec.name)
-    ):
-        members = (f'"{name}":{document}' for name, (_, document) in step.arguments.items())
-        job = job._replace(payload=f"{{{','.join(members)}}}", delay=settings.delay)
-        return NewStep(job, step.name, Phase.RUN, (), step.optional, step.ends_run, protection)
+    protection = spec.undo_protection if step.undo and kind is Kind.JOB else None
+    phase = Phase.PREPARE if prepares else Phase.RUN
+    return NewStep(job, step.name, phase, upstreams, step.optional, step.ends_run, protection)
 
+
+def _needs_preparing(step: Step, layout: Layout) -> bool:
+    spec = step.spec
+    # It may be skipped, or has items or keys to work out. A signal waits in the `prepare` phase.
+    if step.conditions or step.needs or step.items or spec.is_gated or is_signal(spec.name):
+        return True
+    # It may be cancelled for a failed undo, or its delay counts from when its upstreams have ended.
+    if step.after_runs or (step.settings.delay and (step.reads or step.after)):
+        return True
+    # A gap may skip it. A model that it builds must have the same defaults in every attempt.
+    if any(map(layout.may_be_gap, step.reads)) or any(map(builds, step.arguments.values())):
+        return True
+    # Other jobs need their arguments outside an attempt, or share one with more steps.
+    is_plain = spec.kind is Kind.JOB and not (spec.is_remote or spec.is_batch or spec is TIMER)
+    return bool(step.reads) and not is_plain
+
+
+def _wiring(step: Step, watched: bool) -> Document:
+    settings = step.settings
     wiring: dict[str, Any] = {
         "arguments": step.arguments,
         "conditions": step.conditions,
@@ -166,7 +209,6 @@ def _new_step(step: Step, job_id: str, run: Claim, inherited: Stored, watched: b
         "delay": settings.delay,
     }
     if step.items:
-        job, protection = job._replace(kind=Kind.EACH, expires_in=None), None
         wiring["each"] = {
             "items": step.items,
             "name": step.name,
@@ -176,7 +218,4 @@ def _new_step(step: Step, job_id: str, run: Claim, inherited: Stored, watched: b
             "undoable": step.undo is not None,
             "watched": watched,
         }
-    job = job._replace(payload=as_json(wiring))
-    return NewStep(
-        job, step.name, Phase.PREPARE, upstreams, step.optional, step.ends_run, protection
-    )
+    return as_json(wiring)

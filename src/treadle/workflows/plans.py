@@ -62,12 +62,17 @@ class Stop(NamedTuple):
 
 @dataclass
 class Plan:
-    """A run's `plan` document. A run that neither resolves nor nests nor undoes has two fields."""
+    """A run's `plan` document. Fields that have their defaults are not stored."""
 
     steps: list[str] = field(default_factory=list)
     """The names, by position."""
     result: Wire | None = None
     """What the function returned, once it has."""
+    never_ends_early: bool = False
+    """Whether it is known that no step has `ends_run`. A plan of format 1 does not say."""
+    decisive: list[int] = field(default_factory=list)
+    """The steps that no other waits for, and those that the result reads. If they have succeeded,
+    the run need not look at the rest. Only a run without `calls` that never ends early has them."""
     calls: list[Call | None] = field(default_factory=list)
     """By position, with `None` for an undo or a retired step."""
     replays: bool = False

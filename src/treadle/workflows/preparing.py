@@ -1,7 +1,6 @@
 """From a step's wiring to its arguments and gates, or for an `each`, to its items."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from treadle.jobs.keys import key
@@ -34,15 +33,17 @@ from treadle.workflows.failures import failed_to_undo
 from treadle.workflows.inputs import Inputs
 from treadle.workflows.lagging import check_ended
 from treadle.workflows.layout import listed
-from treadle.workflows.references import is_too_large_to_copy
+from treadle.workflows.references import Reference, is_too_large_to_copy
 from treadle.workflows.results import Results, ended
 from treadle.workflows.undos import undo_payload
-from treadle.workflows.wiring import GAP, Wire, resolve
+from treadle.workflows.wiring import GAP, Wire, payload_of, resolve
 
 
-@dataclass(frozen=True, slots=True)
-class _Skip:
-    reason: str
+class Skipped(Exception):
+    """A step is not to run."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
 
     def outcome(self, claim: Claim) -> ClaimOutcome:
         return ClaimOutcome(claim.id, claim.token, Verdict.SKIPPED, reason=self.reason)
@@ -50,7 +51,7 @@ class _Skip:
 
 def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs) -> ClaimOutcome:
     wiring = inputs.plan_of(claim)
-    steps = inputs.steps_of(claim, wiring)
+    steps = inputs.steps_of(claim)
     check_ended(step.state for step in steps.values())
     if "undoes" in wiring:
         payload = undo_payload(wiring, inputs.store)
@@ -61,10 +62,10 @@ def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs)
     if "refusal" in wiring:
         raise InvalidArguments(wiring["refusal"])
     if "skip" in wiring:  # It is an item. Those that format 1 stored have no reason.
-        return _Skip(wiring.get("reason", "its each() was skipped")).outcome(claim)
+        return Skipped(wiring.get("reason", "its each() was skipped")).outcome(claim)
     wires = [*wiring["conditions"].values(), *wiring["arguments"].values()]
     wires += [wiring["each"]["items"]] if "each" in wiring else []
-    results = Results(inputs.store, specs, steps, wires)
+    results = Results(inputs.store, specs, steps, wires, inputs.cache)
     given = (
         _unmet_need([steps[position] for position in wiring["needs"]], inputs)
         or _unmet_condition(wiring["conditions"], results, spec)
@@ -72,7 +73,7 @@ def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs)
     )
     if "each" in wiring:
         return _spread(claim, spec, wiring, results, given)
-    if isinstance(given, _Skip):
+    if isinstance(given, Skipped):
         return given.outcome(claim)
     if is_signal(spec.name):
         return wait_for_send(claim, inputs.store, given)
@@ -84,6 +85,25 @@ def prepare(claim: Claim, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs)
     )
 
 
+def fill_in(
+    claim: Claim, reference: Reference, spec: Spec, specs: Mapping[str, Spec], inputs: Inputs
+) -> Document:
+    """The payload of a step that was laid out with a provisional reference. Raises `Skipped`."""
+    steps, wires, codecs = inputs.steps_of(claim), reference.wire[2], spec.signature.codecs
+    check_ended(step.state for step in steps.values())
+    results = Results(inputs.store, specs, steps, wires.values(), inputs.cache)
+    spec.signature.check_names(wires)
+    copies = {
+        name: x for name, wire in wires.items() if (x := results.verbatim(wire, codecs[name]))
+    }
+    if len(copies) == len(wires) and not is_too_large_to_copy(len(payload := payload_of(copies))):
+        return payload
+    # No gap is expected, but a deploy may have changed the options of a step that was stored.
+    if isinstance(given := _arguments(wires, results, spec), Skipped):
+        raise given
+    return _payload(claim, spec, wires, results, given)[0]
+
+
 def _length(timer: Arguments, store: Store) -> Micros:
     """How long a timer waits whose time came from another step."""
     if until := timer.get("until"):
@@ -91,27 +111,27 @@ def _length(timer: Arguments, store: Store) -> Micros:
     return micros(timer.get("duration", 0), "duration")
 
 
-def _unmet_need(needs: Sequence[Ending], inputs: Inputs) -> _Skip | None:
+def _unmet_need(needs: Sequence[Ending], inputs: Inputs) -> Skipped | None:
     for step in needs:
         if not inputs.wholly_succeeded(step):
-            return _Skip(f"it needs {ended(step)}")
+            return Skipped(f"it needs {ended(step)}")
     return None
 
 
-def _unmet_condition(conditions: Mapping[str, Any], results: Results, spec: Spec) -> _Skip | None:
+def _unmet_condition(conditions: Mapping[str, Any], results: Results, spec: Spec) -> Skipped | None:
     for word, wire in conditions.items():
         try:
             value = resolve(wire, bool, results)
         except Unfit as unfit:
             raise UsageError(f"{spec.name}: {unfit.within(word)}") from None
         if value is GAP:
-            return _Skip(f"its {word}= condition reads {results.gap_in(wire)}")
+            return Skipped(f"its {word}= condition reads {results.gap_in(wire)}")
         if bool(value) != (word == "when"):
-            return _Skip(f"its {word}= condition was {'true' if value else 'false'}")
+            return Skipped(f"its {word}= condition was {'true' if value else 'false'}")
     return None
 
 
-def _arguments(wires: Mapping[str, Any], results: Results, spec: Spec) -> Arguments | _Skip:
+def _arguments(wires: Mapping[str, Any], results: Results, spec: Spec) -> Arguments | Skipped:
     """The step is skipped if one is a gap that its parameter does not allow."""
     signature, arguments = spec.signature, {}
     signature.check_names(wires)
@@ -125,7 +145,7 @@ def _arguments(wires: Mapping[str, Any], results: Results, spec: Spec) -> Argume
         except Unfit as unfit:
             raise signature.refusal(unfit.within(name)) from None
         if value is GAP and not signature.codecs[name].allows_none:
-            return _Skip(f"its argument {name} comes from {results.gap_in(wire)}")
+            return Skipped(f"its argument {name} comes from {results.gap_in(wire)}")
         arguments[name] = None if value is GAP else value
     return {name: arguments[name] for name in wires}
 
@@ -150,7 +170,11 @@ def _payload(
 
 
 def _spread(
-    claim: Claim, spec: Spec, wiring: Mapping[str, Any], results: Results, given: Arguments | _Skip
+    claim: Claim,
+    spec: Spec,
+    wiring: Mapping[str, Any],
+    results: Results,
+    given: Arguments | Skipped,
 ) -> ClaimOutcome:
     """Make one job for each item. If `given` is a skip, every item is made to be skipped.
 
@@ -163,14 +187,14 @@ def _spread(
         check_size(size := results.size(each["items"]), MAX_WRITE)
         items = resolve(each["items"], list[annotation], results)
         if items is GAP:
-            return _Skip(f"its items come from {results.gap_in(each['items'])}").outcome(claim)
+            return Skipped(f"its items come from {results.gap_in(each['items'])}").outcome(claim)
         items = listed(items)
     except Unfit as unfit:
         raise signature.refusal(unfit.within(first)) from None
 
     shared_payload, shared = (
         signature.dump({})
-        if isinstance(given, _Skip)
+        if isinstance(given, Skipped)
         else _payload(claim, spec, wiring["arguments"], results, given)
     )
     stored = load_stored(claim.options)
@@ -180,7 +204,7 @@ def _spread(
     origin = results.item_wires(expansion_of(claim.id), each["items"]) if large else None
 
     def planned(position: int, item: object) -> tuple[Phase, str, Sequence[Gate]]:
-        if isinstance(given, _Skip):
+        if isinstance(given, Skipped):
             return Phase.PREPARE, as_json({"inputs": [], "skip": True, "reason": given.reason}), ()
         try:
             payload, own = signature.dump({first: item})

@@ -13,6 +13,7 @@ from treadle.stores import Store
 from treadle.support.documents import as_json
 from treadle.workflows.failures import failed_to_undo, has_failed, unhandled
 from treadle.workflows.plans import Plan
+from treadle.workflows.references import Reference, is_reference
 from treadle.workflows.undoing import undone_above
 from treadle.workflows.wiring import moved
 
@@ -80,6 +81,11 @@ def _copies(plan: Plan, retired: Sequence[int], expansion_id: str) -> list[NewSt
         step = NewStep(job, *fields)
         if step.phase == Phase.PREPARE:
             job = job._replace(payload=as_json(_rewired(from_json(job.payload), places)))
+        elif is_reference(job.payload):
+            reference = Reference.load(job.payload)
+            job = job._replace(
+                payload=reference._replace(wire=moved(reference.wire, places)).dump()
+            )
         step = step._replace(job=job, upstreams=[places.get(at, at) for at in step.upstreams])
         added.append(step)
         plan.copies[str(new)] = step

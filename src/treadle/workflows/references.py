@@ -3,6 +3,8 @@
 The result of an `each` is always a reference to its items. A step's arguments, the items of an
 `each` and a run's result are references when a copy would be over `MAX_COPY`. Whoever wants the
 value reads the results in pieces. They last, unchanged, for as long as the job that refers to them.
+
+A step that needs no preparing is laid out with a *provisional* reference as its arguments.
 """
 
 from typing import NamedTuple, Self
@@ -27,9 +29,11 @@ class Reference(NamedTuple):
     """For an `each` it is `["items", count]`, and for arguments a `build` with no class name."""
     size: int = 0
     """For a run's result, about how many bytes a copy would have."""
+    provisional: bool = False
+    """Whether its steps may not have ended, and its value has yet to be checked."""
 
     def dump(self) -> Document:
-        return as_json({_KEY: self})
+        return as_json({_KEY: tuple(self)})
 
     @classmethod
     def load(cls, document: Document) -> Self:
@@ -38,6 +42,10 @@ class Reference(NamedTuple):
 
 def is_reference(document: Document | None) -> bool:
     return document is not None and document.startswith(REFERENCE_START)
+
+
+def is_provisional(document: Document | None) -> bool:
+    return is_reference(document) and Reference.load(document or "").provisional
 
 
 def has_reference(plan: Document | None) -> bool:

@@ -23,6 +23,7 @@ from treadle.support.errors import ErrorInfo, StepFailed
 from treadle.support.text import clipped
 from treadle.workflows.failures import cause_of, error_at, is_collateral
 from treadle.workflows.plans import Plan
+from treadle.workflows.references import Reference, is_provisional
 from treadle.workflows.results import Outdated, Results, whole
 from treadle.workflows.steps import Step
 from treadle.workflows.wiring import GAP, Wire, resolve
@@ -141,13 +142,16 @@ class Replay:
 
     def _stored_arguments(self, step: Step, record: Record) -> dict[str, Document | None]:
         """`None` stands for one that is still to come from other steps."""
-        if record.phase != Phase.PREPARE and record.kind != Kind.EACH:
+        if is_provisional(record.payload):
+            wires = Reference.load(record.payload).wire[2]
+        elif record.phase == Phase.PREPARE or record.kind == Kind.EACH:
+            wiring = from_json(record.payload)
+            wires = wiring["arguments"]
+            if "each" in wiring:
+                wires[next(iter(step.spec.signature.parameters))] = wiring["each"]["items"]
+        else:
             members = from_json(whole(record.payload, self._store))
             return {name: to_json(value).decode() for name, value in members.items()}
-        wiring = from_json(record.payload)
-        wires = wiring["arguments"]
-        if "each" in wiring:
-            wires[next(iter(step.spec.signature.parameters))] = wiring["each"]["items"]
         return {name: wire[1] if wire[0] == "value" else None for name, wire in wires.items()}
 
     def failure(self, turn: int, wanted: Sequence[int]) -> tuple[int, StepFailed] | None:

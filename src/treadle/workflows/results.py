@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, get_args, get_origin
 
 from pydantic_core import from_json
 
@@ -12,14 +12,15 @@ from treadle.jobs.spec import Spec
 from treadle.model.ids import step_id
 from treadle.model.records import Document, Ending
 from treadle.model.states import Kind, State
-from treadle.serialization.codec import MAX_WRITE, Codec, check_size
+from treadle.serialization.codec import MAX_WRITE, Codec, check_size, codec_for
 from treadle.serialization.signature import Arguments
-from treadle.serialization.tags import part_of, plain
+from treadle.serialization.tags import WITH_MARK, part_of, plain
 from treadle.serialization.values import Unfit
 from treadle.stores import Store
 from treadle.support.batching import batches
 from treadle.support.documents import as_json
 from treadle.support.errors import InvalidResult, JobNotFound
+from treadle.workflows.cache import Cache
 from treadle.workflows.lagging import check_ended
 from treadle.workflows.references import Reference, is_reference
 from treadle.workflows.wiring import GAP, Wire, keep_defaults, keys_of, resolve, sources
@@ -28,10 +29,19 @@ PIECE = 4 * 2**20
 """The bytes of results in one read, unless a single result has more."""
 _PAGE = 1000
 _SHORT, _LONG = 128, 16 * 2**10
+_WORTH_SHARING = 1024
 
 
 class Outdated(Unfit):
     """A stored result does not fit what its job is now said to return."""
+
+
+class Loaded(NamedTuple):
+    value: Any
+    untyped_document: Document = ""
+    """The stored result, if this worker does not know the step's job."""
+    has_details: bool = False
+    """Whether that says more than the value does, which was loaded as plain JSON."""
 
 
 def read_endings(store: Store, ids: Sequence[str], largest: int | None = None) -> dict[str, Ending]:
@@ -65,6 +75,7 @@ class Results:
     """The results of the steps of one expansion, by their positions.
 
     `wires` are all that will be resolved, so that the results which they read can come together.
+    With a `cache`, a result of which many steps each take a part is loaded once for them all.
     """
 
     def __init__(
@@ -73,6 +84,7 @@ class Results:
         specs: Mapping[str, Spec],
         steps: Mapping[int, Ending],
         wires: Iterable[Wire],
+        cache: Cache | None = None,
     ) -> None:
         self.built: list[tuple[Wire, object]] = []
         """Each `build` wire that has been resolved, with what it made."""
@@ -80,9 +92,10 @@ class Results:
         self._specs = specs
         self._steps = steps
         self._wires = wires
+        self._cache = cache
         self._piece: dict[int, Ending] = {}
         self._inner: dict[int, Results] = {}
-        self._loaded: dict[int, tuple[Any, Document]] = {}
+        self._loaded: dict[int, Loaded] = {}
         self._loaded_bytes = 0
 
     @classmethod
@@ -130,37 +143,8 @@ class Results:
         spec = self._specs.get((step := self._steps[position]).name)
         return spec.result_codec(step.kind).annotation if spec else Any
 
-    def value(self, position: int) -> Any:
+    def loaded(self, position: int) -> Loaded:
         """The step's result, or `GAP`."""
-        return self._cached(position)[0]
-
-    def fresh(self, position: int) -> Any:
-        """A copy of the step's result that nobody else has, or `None` for a gap."""
-        if self._steps[position].kind != "job":  # A job's result is never over the limit.
-            check_size(self._size(position), MAX_WRITE)
-            self._inner.pop(position, None)
-        return self._load(position, None)[0]
-
-    def forget(self) -> None:
-        """Drop the values that have been loaded, so that the next are fresh copies."""
-        self._loaded, self._loaded_bytes, self._inner, self.built = {}, 0, {}, []
-
-    def untyped_document(self, position: int) -> Document:
-        """The stored result of a step whose job this worker does not know; else empty."""
-        return self._cached(position)[1]
-
-    def gap_in(self, wire: Sequence[Any]) -> str:
-        """For a wire that gave `GAP`, the step at fault, as in `ship, which failed`."""
-        return self.gap_in(wire[2]) if wire[0] == "compare" else ended(self._steps[wire[1]])
-
-    def checked(self, wire: Wire, codec: Codec) -> Any:
-        """The value of a reference's wire, as it would be had it been stored."""
-        if wire[0] == "items":
-            return [self._load(position, None)[0] for position in range(wire[1])]
-        value = resolve(wire, codec.annotation, self)
-        return codec.check(None if value is GAP else value)
-
-    def _cached(self, position: int) -> tuple[Any, Document]:
         if position not in self._loaded:
             check_size(size := self._size(position), MAX_WRITE)
             # A step may take one field from each of more results than fit in memory.
@@ -170,24 +154,78 @@ class Results:
             self._loaded_bytes += size
         return self._loaded[position]
 
-    def _load(self, position: int, gap: object) -> tuple[Any, Document]:
+    def shared(self, position: int) -> Loaded | None:
+        """As `loaded`, if other steps have wanted a part of it too. It must not be changed."""
+        step, cache = self._steps[position], self._cache
+        is_short = step.kind == Kind.JOB and step.result_size < _WORTH_SHARING
+        if not cache or is_short or step.state != State.SUCCEEDED or position in self._loaded:
+            return None
+
+        def load() -> tuple[Loaded, int]:
+            check_size(size := self._size(position), MAX_WRITE)
+            return self._load(position, GAP), size
+
+        # The ending is the key, as a step that ran again has another.
+        return cache.get(step, load) if cache.is_wanted_again(step) else None
+
+    def fresh(self, position: int) -> Any:
+        """A copy of the step's result that nobody else has, or `None` for a gap."""
+        if self._steps[position].kind != "job":  # A job's result is never over the limit.
+            check_size(self._size(position), MAX_WRITE)
+            self._inner.pop(position, None)
+        return self._load(position, None).value
+
+    def forget(self) -> None:
+        """Drop the values that have been loaded, so that the next are fresh copies."""
+        self._loaded, self._loaded_bytes, self._inner, self.built = {}, 0, {}, []
+
+    def gap_in(self, wire: Sequence[Any]) -> str:
+        """For a wire that gave `GAP`, the step at fault, as in `ship, which failed`."""
+        return self.gap_in(wire[2]) if wire[0] == "compare" else ended(self._steps[wire[1]])
+
+    def checked(self, wire: Wire, codec: Codec) -> Any:
+        """The value of a reference's wire, as it would be had it been stored."""
+        if wire[0] == "items":
+            return [self._load(position, None).value for position in range(wire[1])]
+        value = resolve(wire, codec.annotation, self)
+        return codec.check(None if value is GAP else value)
+
+    def _load(self, position: int, gap: object) -> Loaded:
         """If this worker does not know the step's job, its consumer's annotation types it."""
         step = self._steps[position]
         if step.state != State.SUCCEEDED:
-            return gap, ""
+            return Loaded(gap)
         if not (spec := self._specs.get(step.name)):
-            return plain(document := self._document(position)), document
+            return Loaded(plain(text := self._document(position)), text, WITH_MARK in text)
         stored, codec = self._stored(position), spec.result_codec(step.kind)
         try:
             if not is_reference(stored):
-                return codec.load(stored), ""
+                return Loaded(codec.load(stored))
             reference = Reference.load(stored)
-            return self._behind(position, reference).checked(reference.wire, codec), ""
+            return Loaded(self._behind(position, reference).checked(reference.wire, codec))
         except Unfit as unfit:
             problem = f"the stored result of step {step.step} no longer fits ({unfit})"
             raise Outdated(problem) from None
 
     # Documents
+
+    def verbatim(self, wire: Wire, codec: Codec) -> Document | None:
+        """The wire's document, if it only joins those that were dumped for the very same types.
+
+        Loading those and dumping them again would change nothing.
+        """
+        match wire:
+            case ["value", document]:
+                return str(document)
+            case ["step", position, []]:
+                step = self._steps[position]
+                spec = self._specs.get(step.name) if step.kind == Kind.JOB else None
+                return step.result if spec and spec.signature.result is codec else None
+            case ["list", wires] if get_origin(codec.annotation) is list:
+                codec = codec_for(*get_args(codec.annotation) or [Any])
+                items = [x for inner in wires if (x := self.verbatim(inner, codec))]
+                return f"[{','.join(items)}]" if len(items) == len(wires) else None
+        return None
 
     def joined(self, wire: Wire) -> Document:
         """The wire's value as one document, for a reader that has no annotation."""
@@ -196,9 +234,9 @@ class Results:
                 return str(document)
             case ["items", count]:
                 return f"[{','.join(map(self._document, range(count)))}]"
-            case ["step", position, path] if path and self.value(position) is not GAP:
+            case ["step", position, path] if path and self.loaded(position).value is not GAP:
                 with suppress(LookupError, TypeError):
-                    return part_of(self.untyped_document(position), keys_of(path))
+                    return part_of(self.loaded(position).untyped_document, keys_of(path))
                 return "null"  # It is a property, which only the class can compute.
             case ["step", position, _]:
                 return self._document(position)

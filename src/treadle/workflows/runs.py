@@ -70,9 +70,10 @@ class Run:
         # These are read on first use. Python 3.11's `cached_property` has one lock for all runs.
         self._read_record: Record | None = None
         self._read_steps: dict[int, Ending] | None = None
-        gathers = self._claim.phase == Phase.GATHER
-        self._parsed = inputs.plan_of(self._claim) if gathers else None
-        self._plan = Plan.of(self._parsed) if self._parsed else Plan.load(self._record.plan)
+        if self._claim.phase == Phase.GATHER:
+            self._plan = Plan.of(inputs.plan_of(self._claim))
+        else:
+            self._plan = Plan.load(self._record.plan)
         self._size = len(self._plan.steps)
         # What the outcome will ask of the store:
         self._added: list[NewStep] = []
@@ -87,18 +88,21 @@ class Run:
 
     @property
     def _steps(self) -> dict[int, Ending]:
-        """Those that were stored before this claim, and have not been retired."""
+        """Those that were stored before this claim, and have not been retired. If the plan's
+        `decisive` steps have all succeeded, only those."""
         if self._read_steps is None:
             self._read_steps = self._load_steps()
         return self._read_steps
 
     def _load_steps(self) -> dict[int, Ending]:
-        if self._parsed:
-            steps = self._plan.kept_endings(self._claim.expansion_id or "")
-            steps |= self._inputs.steps_of(self._claim, self._parsed)
-        else:
-            steps = read_steps(self._store, self._claim.expansion_id or "", self._size)
-        for position in self._plan.retired:
+        claim, plan, steps = self._claim, self._plan, None
+        if claim.phase == Phase.GATHER:
+            steps = plan.kept_endings(claim.expansion_id or "") | self._inputs.steps_of(claim)
+            if plan.decisive and any(step.state != State.SUCCEEDED for step in steps.values()):
+                steps = None
+        if steps is None:
+            steps = read_steps(self._store, claim.expansion_id or "", self._size)
+        for position in plan.retired:
             del steps[position]
         return steps
 

@@ -16,10 +16,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from treadle.serialization.codec import Codec, codec_for
+from treadle.serialization.copying import Uncopyable, copier
 from treadle.serialization.tags import WITH_MARK, fields_of, part_of
 from treadle.serialization.values import MAX_DEPTH, Unfit, parts
 from treadle.support.errors import UsageError
@@ -33,6 +35,7 @@ Wire: TypeAlias = list[Any]
 
 GAP: Any = object()
 """What a skipped step, or a failed optional one, gives. It becomes `None` where allowed."""
+_UNCOPIED = object()
 
 
 class Encoder:
@@ -153,7 +156,6 @@ def _constant(value: object, source: Source) -> list[Any]:
 
 def sources(wire: Wire) -> Iterator[tuple[int, bool]]:
     """The position of each step that the wire reads, and whether it takes the whole result."""
-    inside = []
     match wire:
         case ["step", position, path]:
             yield position, not path
@@ -161,14 +163,30 @@ def sources(wire: Wire) -> Iterator[tuple[int, bool]]:
             yield position, False
         case ["items", count]:
             yield from ((position, True) for position in range(count))
+        case _:
+            for inner in _inside(wire):
+                yield from sources(inner)
+
+
+def builds(wire: Wire) -> bool:
+    return wire[0] == "build" or any(map(builds, _inside(wire)))
+
+
+def _inside(wire: Wire) -> list[Wire]:
+    match wire:
         case ["list" | "tuple", wires]:
-            inside = wires
+            return list(wires)
         case ["dict", pairs]:
-            inside = [inner for _, inner in pairs]
+            return [inner for _, inner in pairs]
         case ["build", _, wires, *_]:
-            inside = wires.values()
-    for inner in inside:
-        yield from sources(inner)
+            return list(wires.values())
+    return []
+
+
+def payload_of(documents: Mapping[str, str]) -> str:
+    """From the document of each argument, by its parameter's name."""
+    members = (f'"{name}":{document}' for name, document in documents.items())
+    return f"{{{','.join(members)}}}"
 
 
 def moved(wire: Wire, places: Mapping[int, int]) -> Wire:
@@ -238,14 +256,26 @@ def keys_of(path: Sequence[Sequence[Any]]) -> list[Any]:
 def _result(position: int, path: Sequence[Sequence[Any]], annotation: Any, results: Results) -> Any:
     """Without the step's job, its result is plain JSON, which has no zones or unset fields. A part
     that was stored with such details is loaded by the annotation of the place that it is for."""
-    value = _follow(results.value(position), path)
-    document = results.untyped_document(position)
-    if value is not GAP and annotation is not bool and WITH_MARK in document:
-        part = part_of(document, keys_of(path))
+    loaded = results.shared(position) if path else None
+    value = _copy(_follow(loaded.value, path)) if loaded else _UNCOPIED
+    if not loaded or value is _UNCOPIED:
+        loaded = results.loaded(position)
+        value = _follow(loaded.value, path)
+    if value is not GAP and annotation is not bool and loaded.has_details:
+        part = part_of(loaded.untyped_document, keys_of(path))
         if WITH_MARK in part:
             with suppress(Unfit):  # If it does not fit, that is reported when it is dumped.
                 return codec_for(annotation).load(part)
     return value
+
+
+def _copy(part: Any) -> Any:
+    """A validator may change what it is given, which other steps must not see."""
+    with suppress(Uncopyable):
+        return copier(part)()
+    with suppress(Exception):
+        return deepcopy(part)
+    return _UNCOPIED
 
 
 def _follow(value: Any, path: Sequence[Sequence[Any]]) -> Any:

@@ -8,7 +8,7 @@ from treadle.admin.jobs import look_up
 from treadle.app.app import App
 from treadle.client.handle import not_found
 from treadle.client.runs import is_held
-from treadle.client.status import Status, status_of
+from treadle.client.status import Status, has_arguments, status_of
 from treadle.client.why import explain
 from treadle.dashboard.addresses import given, with_query
 from treadle.dashboard.formats import around_ids
@@ -18,7 +18,7 @@ from treadle.dashboard.pages.rows import brief
 from treadle.dashboard.pages.run import steps_of
 from treadle.dashboard.rendering import View
 from treadle.model.records import Record
-from treadle.model.states import Phase, Protection, State
+from treadle.model.states import Protection, State
 from treadle.model.time import moment
 from treadle.stores import Store
 
@@ -49,7 +49,7 @@ def show(app: App, request: Request) -> View:
         "undoable": bool(record.protection),
         "abandoned": job.state is State.RUNNING
         and record.worker not in {worker.id for worker in app.workers()},
-        "prepared": record.phase != Phase.PREPARE,
+        "prepared": has_arguments(record),
         "checkpoint": job.checkpoint,
         "output": job.last_output,
         "gates": [written(gate.key) for gate in record.gates],

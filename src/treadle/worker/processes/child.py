@@ -209,7 +209,7 @@ class Child:
         self._host = execution.job.host
         name = execution.spec.name  # The child knows no aliases.
         stored_as = each_name(name) if execution.claim.kind == Kind.EACH else name
-        claims = [(x.claim._replace(name=stored_as), x.shared) for x in execution.members]
+        claims = [x.claim._replace(name=stored_as) for x in execution.members]
         self._send(order, name, claims, Arithmetic.current())
 
     def _serve(self, execution: Execution | None) -> Any:

@@ -15,10 +15,9 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any
 
-from treadle.model.records import Claim, ClaimOutcome, Document
-from treadle.model.states import ATTEMPT_PHASES
+from treadle.model.records import Claim, ClaimOutcome
 from treadle.runtime.registry import REGISTRIES, Registry, importing_in_child
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store
@@ -35,10 +34,8 @@ from treadle.worker.processes.remote_store import RemoteStore
 from treadle.worker.processes.tracebacks import PackedError, pack
 from treadle.worker.resources import hosting
 from treadle.worker.threads import LoopThread
+from treadle.workflows.cache import Cache
 from treadle.workflows.inputs import Inputs
-
-_Claims: TypeAlias = list[tuple[Claim, Document | None]]
-"""Each with the arguments that it shares with the other items of its `each`."""
 
 
 class _Parent:
@@ -109,6 +106,7 @@ class _Host:
         self._resources = ExitStack()
         self._running: dict[tuple[str, int], Execution] = {}
         self._executors: Executors | None = None
+        self._cache = Cache()
         self._reporting = threading.Lock()
         threading.Thread(target=self._keep_reporting, daemon=True).start()
 
@@ -169,9 +167,10 @@ class _Host:
         return None
 
     def run(
-        self, name: str, claims: _Claims, arithmetic: Arithmetic
+        self, name: str, claims: list[Claim], arithmetic: Arithmetic
     ) -> list[tuple[ClaimOutcome, PackedError | None]]:
-        execution = as_one([self._accept(name, *claim) for claim in claims])
+        execution = as_one([self._accept(name, claim) for claim in claims])
+        execution.inputs.read_ahead([execution.claim] if execution.shares else [])
         context = self._ambient.new_context()
         context.run(arithmetic.apply)
         # The job's timeout counts from "started", so a slow lifespan must open before that.
@@ -187,22 +186,21 @@ class _Host:
             self._drop(its_outcome)
         return [(its_outcome, pack(member.take_error())) for member, its_outcome in endings]
 
-    def begin(self, name: str, claims: _Claims, arithmetic: Arithmetic) -> None:
+    def begin(self, name: str, claims: list[Claim], arithmetic: Arithmetic) -> None:
         if not self._executors:
             arithmetic.apply()
             self._executors = Executors(self._loop, None, self._ended)
-        self._executors.start([self._accept(name, *claim) for claim in claims])
+        self._executors.start([self._accept(name, claim) for claim in claims])
 
     def stop(self, key: tuple[str, int]) -> None:
         if execution := self._running.get(key):
             execution.stop()
 
-    def _accept(self, name: str, claim: Claim, shared: Document | None) -> Execution:
+    def _accept(self, name: str, claim: Claim) -> Execution:
         registry = self._registries[name]
         store = self._stores[registry]
-        inputs = Inputs(store, () if claim.phase in ATTEMPT_PHASES else [claim])
+        inputs = Inputs(store, self._cache, [claim])
         execution = Execution(claim, registry, store, inputs, self._parent)
-        execution.shared = shared
         self._running[claim[:2]] = execution
         return execution
 
@@ -225,6 +223,7 @@ class _Host:
     def _keep_reporting(self) -> None:
         while True:
             time.sleep(POLL)
+            self._cache.trim()
             with self._reporting:
                 for execution in list(self._running.values()):
                     self._report(execution)

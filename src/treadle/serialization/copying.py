@@ -1,0 +1,118 @@
+"""Copies of a loaded value, for jobs that must not see each other's changes to it.
+
+What cannot be changed is shared, and the containers around it are copied. That is many times
+quicker than loading the value again, and free if the whole value is immutable.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from types import NoneType
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from pydantic import BaseModel, SecretBytes, SecretStr
+
+from treadle.serialization.values import is_dataclass, is_numpy, parts
+
+Copier: TypeAlias = Callable[[], Any]
+
+_IMMUTABLE = frozenset({
+    str, bytes, int, float, bool, NoneType, complex, Decimal, Fraction, date, datetime, time,
+    timedelta, UUID, type(Path()), SecretStr, SecretBytes,
+})  # fmt: skip
+
+
+class Uncopyable(Exception):
+    """The value holds an instance of a class that is not known here."""
+
+
+def copier(value: Any) -> Copier:
+    """What makes copies of the value, which nobody may change afterwards. Raises `Uncopyable`."""
+    return _copier(value) or (lambda: value)
+
+
+def _copier(value: Any) -> Copier | None:
+    """`None` for an immutable value."""
+    kind = type(value)
+    if kind in _IMMUTABLE or isinstance(value, Enum):
+        return None
+    if kind is list:
+        return _filling(value.copy, _mutable(range(len(value)), value))
+    if kind is dict and _are_immutable(value):
+        return _filling(value.copy, _mutable(value, value.values()))
+    if kind in (set, frozenset) and _are_immutable(value):
+        return value.copy if kind is set else None
+    if isinstance(value, tuple) and not hasattr(value, "__dict__"):
+        if not (inner := _mutable(range(len(value)), value)):
+            return None
+        items = _filling(partial(list, value), inner)
+        return lambda: tuple.__new__(kind, items())
+    if isinstance(value, BaseModel) or is_dataclass(value):
+        return _instance_copier(value)
+    if is_numpy(value) and not value.dtype.hasobject:
+        return partial(value.copy, "K")
+    raise Uncopyable
+
+
+def _mutable(keys: Iterable[Any], values: Collection[Any]) -> list[tuple[Any, Copier]]:
+    if _IMMUTABLE.issuperset(map(type, values)):
+        return []
+    return [(key, copy) for key, copy in zip(keys, map(_copier, values), strict=True) if copy]
+
+
+def _are_immutable(values: Collection[Any]) -> bool:
+    return not _mutable(range(len(values)), values)
+
+
+def _filling(shallow_copy: Copier, inner: list[tuple[Any, Copier]]) -> Copier:
+    def copy() -> Any:
+        container = shallow_copy()
+        for key, copy_part in inner:
+            container[key] = copy_part()
+        return container
+
+    return copy if inner else shallow_copy
+
+
+def _instance_copier(value: Any) -> Copier | None:
+    kind: Any = type(value)
+    is_model = isinstance(value, BaseModel)
+    if kind.__new__ is not object.__new__:
+        raise Uncopyable
+    if is_model and (
+        value.__pydantic_private__ is not None or value.__pydantic_extra__ is not None
+    ):
+        raise Uncopyable
+    attributes = getattr(value, "__dict__", {})
+    if _is_frozen(kind) and _are_immutable([*attributes.values(), *(parts(value) or {}).values()]):
+        return None
+    if not (is_model or isinstance(object.__getstate__(value), dict)):  # It has slots.
+        raise Uncopyable
+    copy_attributes = copier(attributes)
+
+    def copy() -> Any:
+        instance, put = object.__new__(kind), object.__setattr__
+        put(instance, "__dict__", copy_attributes())
+        if is_model:
+            put(instance, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+            put(instance, "__pydantic_private__", None)
+            put(instance, "__pydantic_extra__", None)
+        return instance
+
+    return copy
+
+
+@lru_cache(maxsize=512)
+def _is_frozen(kind: Any) -> bool:
+    """A `cached_property` writes to its instance, however frozen that is."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    if any(isinstance(member, cached_property) for member in members):
+        return False
+    if issubclass(kind, BaseModel):
+        return bool(kind.model_config.get("frozen"))
+    return bool(kind.__dataclass_params__.frozen)
