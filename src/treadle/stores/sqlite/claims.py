@@ -1,149 +1,185 @@
 """Choosing the next jobs for a worker, and starting them."""
 
-import heapq
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import count
+from itertools import islice
 
 from treadle.model.records import Claim, Scope
 from treadle.model.states import ATTEMPT_PHASES, State
 from treadle.stores.contract import CLAIM_BYTES, TURNS
 from treadle.stores.sqlite.lanes import Lanes
 from treadle.stores.sqlite.ledger import Ledger, make_event
-from treadle.stores.sqlite.ready import Head, Ready, Subqueue
+from treadle.stores.sqlite.ready import Head, Ready
 
 _MOST_EMPTY_LEVELS = 32
+_LARGE = 2000
+"""Bytes from which a payload is fetched by itself, rather than escaped into its batch's JSON."""
+_PAYLOAD = Claim._fields.index("payload")
 _make_claim = partial(tuple.__new__, Claim)
 
 
 def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Claim], bool]:
     """The claims, and whether asking again at once might give more."""
-    batch = _Batch(ledger, worker, scope, free)
-    if len(batch.by_queue) > 1 and not scope.root:
+    ready = Ready(ledger, worker, scope)
+    if not ready.registered:
+        return [], False
+    batch = _Batch(ledger, ready, worker, scope, free)
+    if ready.several_queues and not scope.root:
         _take_turns(batch, scope.order)
-    elif batch.by_queue:
-        batch.take(list(batch.by_queue), free)
-    seqs, more = batch.seqs, len(batch.seqs) < free and (batch.unfinished or not batch.free)
-    if not seqs:
-        return [], more
-    claims: list[Claim] = list(map(_make_claim, ledger.sql.json("claims", seqs)))
-    queued, running = State.QUEUED, State.RUNNING
-    ledger.moves += [(queued, running, job.queue, job.name) for job in claims]
+    else:
+        batch.take_best(None, -math.inf)
+    batch.start()
+    more = len(batch.jobs) < free and (batch.unfinished or not batch.free)
+    return _claims(ledger, batch.jobs) if batch.jobs else [], more
+
+
+def _claims(ledger: Ledger, jobs: Sequence[Head]) -> list[Claim]:
+    rows = ledger.sql.json("claims", [job.seq for job in jobs], _LARGE)
+    if large := {job.seq: row for job, row in zip(jobs, rows, strict=True) if job.size > _LARGE}:
+        for seq, payload in ledger.sql.rows("payloads", list(large)):
+            large[seq][_PAYLOAD] = payload
+    claims: list[Claim] = list(map(_make_claim, rows))
     ledger.events += [
         make_event(("started", job.kind, job.id, job.name, job.attempt, job.root, None, None))
         for job in claims
         if job.phase in ATTEMPT_PHASES
     ]
-    return claims, more
+    return claims
 
 
-class _Batch:
-    """The jobs that one exchange starts."""
-
-    def __init__(self, ledger: Ledger, worker: str, scope: Scope, free: int) -> None:
-        registered, root_pending, self._gated, subqueues, self._room, reservers = ledger.sql.json(
-            "prospects", worker, scope.root
-        )
-        self.free = free
-        """How many more it takes. Zero also once its payloads are too large."""
-        self.seqs: list[int] = []
-        self.unfinished = False
-        self.by_queue: dict[str, list[Subqueue]] = {}
-        for queue, name in subqueues if registered else ():
-            served = name in scope.names and (scope.queues is None or queue in scope.queues)
-            if served and self._room.get(queue, 1) > 0:
-                self.by_queue.setdefault(queue, []).extend((queue, name, x) for x in reservers)
-        self._ledger = ledger
-        self._worker = worker
-        self._ready = Ready(ledger, scope.root, root_pending)
-        self._size = 0
-
-    def priorities(self, below: float) -> dict[str, int]:
-        """The highest that each queue may have to give, as an open lane may yet prove shut."""
-        subqueues = [subqueue for some in self.by_queue.values() for subqueue in some]
-        return dict(self._ready.json("queue_priorities", subqueues=subqueues, below=below))
-
-    def take(self, queues: Sequence[str], most: int, lowest: float = -math.inf) -> int:
-        """Start the best jobs of these queues, down to a priority. Returns how many."""
-        ledger, room = self._ledger, self._room
-        subqueues = [x for queue in queues if room.get(queue, 1) > 0 for x in self.by_queue[queue]]
-        if not subqueues:
-            return 0
-        lanes = Lanes(ledger, self._ready, subqueues) if self._gated else None
-        ungated = _ungated(self._ready, subqueues, room, most)
-        plain = next(ungated, None)
-        chosen: list[int] = []
-        size = self._size
-        while len(chosen) < most and size < CLAIM_BYTES:
-            job = lanes.peek(most - len(chosen)) if lanes else None
-            if lanes and job and -job.negated_priority >= lowest and not (plain and plain < job):
-                lanes.take()
-            elif plain and -plain.negated_priority >= lowest:
-                job, plain = plain, next(ungated, None)
-            else:
-                break
-            chosen.append(job.seq)
-            size += job.size
-            if job.queue in room:
-                room[job.queue] -= 1
-                if lanes and not room[job.queue]:
-                    lanes.skip_queue(job.queue)
-            while room and plain and room.get(plain.queue) == 0:
-                plain = next(ungated, None)
-        if lanes:
-            lanes.save()
-            self.unfinished |= lanes.unfinished
-        if chosen:
-            ledger.sql.run("start", seqs=chosen, worker=self._worker, now=ledger.now)
-        self.seqs += chosen
-        self._size = size
-        self.free = self.free - len(chosen) if size < CLAIM_BYTES else 0
-        return len(chosen)
-
-
-def _take_turns(batch: _Batch, order: Sequence[str]) -> None:
+def _take_turns(batch: "_Batch", order: Sequence[str]) -> None:
     """Work down the priorities. At each, the queues that have it take turns until they run dry."""
     turn = math.ceil(batch.free / TURNS)
-    places = {queue: place for place, queue in enumerate(order)}
-    back, lowest = count(len(order)), math.inf
+    served, below = dict.fromkeys(order), math.inf
     for _ in range(batch.free + _MOST_EMPTY_LEVELS):
-        if not batch.free or batch.unfinished or not (priorities := batch.priorities(lowest)):
+        if not batch.free or batch.unfinished or not (level := batch.level(below)):
             return
-        lowest = max(priorities.values())
-        tied = [queue for queue, priority in priorities.items() if priority == lowest]
-        waiting = deque(sorted(tied, key=lambda queue: (places.get(queue, -1), queue)))
-        if len(tied) == 1:  # It has no rival until it comes down to another queue's priority.
-            lowest = max((p for p in priorities.values() if p < lowest), default=-math.inf) + 1
+        priority, queues, next_priority = level
+        if len(queues) == 1:  # It has no rival until it comes down to another queue's priority.
+            below = -math.inf if next_priority is None else next_priority + 1
+            if batch.take_best(queues[0], below):
+                served[queues[0]] = served.pop(queues[0], None)
+            continue
+        tied, below = set(queues), priority
+        waiting = deque([*sorted(tied.difference(served)), *filter(tied.__contains__, served)])
         while waiting and batch.free:
+            most = min(turn, batch.free) if len(waiting) > 1 else batch.free
+            taken = batch.take_turn(waiting, priority, most)
             queue = waiting.popleft()
-            most = batch.free if len(tied) == 1 else min(turn, batch.free)
-            if taken := batch.take([queue], most, lowest):
-                places[queue] = next(back)
+            if taken:
+                served[queue] = served.pop(queue, None)
             if taken == most:
                 waiting.append(queue)
     batch.unfinished = True
 
 
-def _ungated(
-    ready: Ready, subqueues: Sequence[Subqueue], room: dict[str, int], free: int
-) -> Iterator[Head]:
-    """Best first. A subqueue is read only as far as needed, and while its queue has room."""
+class _Batch:
+    """The jobs that one exchange starts."""
 
-    def read_on(subqueue: Subqueue, page: list[Head], most: int) -> Iterator[Head]:
-        read = 0
-        while True:
-            for job in page:
-                if job.expired or room.get(job.queue) == 0:
-                    return
-                yield job
-            if len(page) < most:
-                return
-            read, most = read + most, 2 * most
-            [page] = ready.heads("ungated_heads", subqueues=[subqueue], most=most, skip=read)
+    def __init__(self, ledger: Ledger, ready: Ready, worker: str, scope: Scope, free: int) -> None:
+        self.free = free
+        """How many more it takes. Zero also once its payloads are too large."""
+        self.jobs: list[Head] = []
+        self.unfinished = False
+        self._ledger = ledger
+        self._ready = ready
+        self._worker = worker
+        self._caps = dict(scope.caps)
+        """How many more claims each set of names allows."""
+        self._started = self._size = 0
+        self._read_ahead: dict[str, list[Head]] = {}
+        """The ungated jobs for the coming turns, by queue."""
 
-    most = free // len(subqueues) + 1
-    pages = ready.heads("ungated_heads", subqueues=subqueues, most=most, skip=0)
-    fronts = zip(subqueues, pages, strict=True)
-    return heapq.merge(*(read_on(subqueue, page, most) for subqueue, page in fronts if page))
+    def level(self, below: float) -> tuple[int, list[str], int | None] | None:
+        self._catch_up()
+        return self._ready.level(below)
+
+    def take_best(self, queue: str | None, lowest: float) -> int:
+        """Take all that fit, down to a priority that no other queue has. Returns how many."""
+        before, again = len(self.jobs), True
+        while again and self.free:
+            self._catch_up()
+            ungated = self._ready.best_ungated(self.free, lowest)
+            again = self._take(ungated, queue, self.free, lowest)
+        return len(self.jobs) - before
+
+    def take_turn(self, waiting: deque[str], priority: int, most: int) -> int:
+        """Take up to `most` from the first of the queues that wait. Returns how many."""
+        queue, before, ready = waiting[0], len(self.jobs), self._ready
+        if queue not in self._read_ahead or len(waiting) == 1:
+            self._catch_up()
+            coming = list(islice(waiting, self.free))
+            self._read_ahead = ready.ungated_turns(coming, priority, most, self.free)
+        ungated, left = self._read_ahead.pop(queue), most
+        while self._take(ungated, queue, left, priority):
+            self._catch_up()
+            left = most - (len(self.jobs) - before)
+            ungated = ready.ungated_turns([queue], priority, left, left)[queue]
+        return len(self.jobs) - before
+
+    def start(self) -> None:
+        """Make the jobs that were taken `running`, if they are not yet."""
+        if jobs := self.jobs[self._started :]:
+            ledger, queued, running = self._ledger, State.QUEUED, State.RUNNING
+            ledger.sql.run("start", [job.seq for job in jobs], self._worker, ledger.now)
+            ledger.moves += [(queued, running, x.queue, x.name, x.reserved_for) for x in jobs]
+            self._started = len(self.jobs)
+
+    def _catch_up(self) -> None:
+        """Before reading on, put the jobs that were taken out of the way."""
+        self._read_ahead.clear()
+        self.start()
+        self._ledger.flush()
+
+    def _take(self, ungated: list[Head], queue: str | None, most: int, lowest: float) -> bool:
+        """Take the best of these jobs and of those in the queue's lanes.
+
+        True if it stopped to shut a name or a queue, so that the jobs must be read again.
+        """
+        subqueues = self._ready.gated(queue)
+        lanes = Lanes(self._ledger, self._ready, subqueues) if subqueues else None
+        limited = self._caps or self._ready.room
+        jobs, size, shut = self.jobs, self._size, False
+        others = iter(ungated)
+        plain, before = next(others, None), len(jobs)
+        for wanted in range(most, 0, -1):
+            job = lanes.peek(wanted) if lanes else None
+            if lanes and job and -job.negated_priority >= lowest and not (plain and plain < job):
+                lanes.take()
+            elif not plain:
+                break
+            elif shut := bool(plain.expired):
+                self._ready.shut(names=[plain.name])
+                break
+            else:
+                job, plain = plain, next(others, None)
+            jobs.append(job)
+            size += job.size
+            if size >= CLAIM_BYTES or (limited and (shut := self._count(job))):
+                break
+        if lanes:
+            lanes.save()
+            self.unfinished |= lanes.unfinished
+            self.start()  # A breaker tells its trial by the time at which that started.
+        if shut:
+            self._read_ahead.clear()
+        self._size = size
+        self.free = self.free - (len(jobs) - before) if size < CLAIM_BYTES else 0
+        return shut and len(jobs) - before < most
+
+    def _count(self, job: Head) -> bool:
+        """Count a job against its cap and its queue's concurrency. True if that shut either."""
+        room, shut = self._ready.room, False
+        for names in self._caps:
+            if job.name in names:
+                self._caps[names] -= 1
+                if shut := not self._caps[names]:
+                    self._ready.shut(names=names)
+        if job.queue in room:
+            room[job.queue] -= 1
+            if not room[job.queue]:
+                self._ready.shut(queues=[job.queue])
+                return True
+        return shut

@@ -16,6 +16,7 @@ class Doomed(NamedTuple):
     state: str
     queue: str
     name: str
+    reserved_for: str | None
     id: str
     expansion_id: str | None
     key: str | None

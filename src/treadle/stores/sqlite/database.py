@@ -12,7 +12,7 @@ import apsw
 
 from treadle.stores.contract import FORMAT
 from treadle.stores.sqlite import files
-from treadle.stores.sqlite.statements import PACKAGE, Session, qualified
+from treadle.stores.sqlite.statements import KEPT_PREPARED, PACKAGE, Session, qualified
 from treadle.stores.support import not_created, sources, too_new
 from treadle.support.errors import StoreFull, StoreUnavailable, UsageError
 
@@ -80,7 +80,7 @@ class _Connection:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if self._session:
-                self._conclude(self._session.connection, commit=error is None)
+                self._conclude(self._session, commit=error is None)
         except _OUTAGES as failure:
             error = failure
         finally:
@@ -115,10 +115,13 @@ class _Connection:
                 self._session.connection.close()
                 self._session = None
 
-    def _conclude(self, connection: apsw.Connection, commit: bool) -> None:
+    def _conclude(self, session: Session, commit: bool) -> None:
+        connection = session.connection
+        kept, session.kept = session.kept, {}
         try:
             if commit and connection.in_transaction:
                 connection.execute("COMMIT")
+                session.kept = kept
         finally:
             try:
                 if connection.in_transaction:
@@ -158,7 +161,9 @@ class _Connection:
             raise not_created(self.location, self._namespace)
         if self._path and self._create:
             files.create(self._path)
-        connection = apsw.Connection(str(self._path or ":memory:"))
+        connection = apsw.Connection(
+            str(self._path or ":memory:"), statementcachesize=KEPT_PREPARED
+        )
         self._session = Session(connection, self._namespace)
         try:
             self._prepare(self._session)

@@ -1,13 +1,43 @@
-"""Reading the stored events. The ledger writes them, in batches."""
+"""The stored events. They are written in batches, each of them one JSON value."""
 
 import re
 from collections.abc import Sequence
 
-from pydantic_core import from_json
+from pydantic_core import SchemaSerializer, core_schema, from_json
 
 from treadle.model.records import Clue, EventEntry, StoredEvent
+from treadle.model.states import Kind
+from treadle.model.time import Micros
+from treadle.stores.constants import BATCH
 from treadle.stores.sqlite.statements import Session
 from treadle.stores.support import bad_cursor, batch_of, cursor_expired, entries_of
+from treadle.support.batching import batches
+
+_BATCH_BYTES = 8 * 2**20
+_ROUTINE = frozenset({"started", "succeeded"})
+
+# Without a schema, pydantic takes over a microsecond to serialize a named tuple or an enum.
+_text = core_schema.nullable_schema(core_schema.str_schema())
+_event = core_schema.tuple_schema([*[_text] * 4, core_schema.int_schema(), *[_text] * 3])
+_as_json = SchemaSerializer(core_schema.list_schema(_event)).to_json
+
+
+def write_events(sql: Session, events: Sequence[StoredEvent], now: Micros) -> None:
+    size = BATCH
+    if 0 < len(events) <= BATCH:
+        text = _as_json(events)
+        if len(text) <= _BATCH_BYTES or len(events) == 1:
+            sql.rows("add_events", text.decode(), now)
+            return
+        size = max(1, len(events) * _BATCH_BYTES // len(text))
+    for batch in batches(events, size):
+        write_events(sql, batch, now)
+
+
+def without_routine(events: Sequence[StoredEvent]) -> list[StoredEvent]:
+    """Those that a worker is told of even if it declines `Scope.routine_events`."""
+    job = str(Kind.JOB)
+    return [event for event in events if event.what not in _ROUTINE or event.kind != job]
 
 
 def read_events(

@@ -163,7 +163,8 @@ class Levels:
         """Call it after saving the lanes, because a throttle gets a timer only if a lane waits on
         it or this claim found it shut."""
         self._ledger.sql.feed("take_slots", self._slots)
-        self._ledger.sql.feed("stay_first", self._first_in_line)
+        if self._first_in_line:
+            self._ledger.sql.run("stay_first", self._first_in_line)
         buckets = [
             (key, size, self._full_at[key], interval, key in shut)
             for key, size, interval, _ in self._throttles.values()

@@ -54,7 +54,7 @@ class Lanes:
         """Whether it gave up with open lanes left to look at."""
         self._ledger = ledger
         self._ready = ready
-        self._subqueues = list(subqueues)
+        self._subqueues = subqueues
         self._rounds = 0
         self._exhausted = False
         self._taken: list[int] = []
@@ -96,10 +96,6 @@ class Lanes:
         for sharer in self._by_gate_set[lane.keys]:
             sharer.turn = self._turn
         heapq.heapreplace(self._heap, (lane.rank(), index))
-
-    def skip_queue(self, queue: str) -> None:
-        self._subqueues = [subqueue for subqueue in self._subqueues if subqueue[0] != queue]
-        self._heap = sorted(entry for entry in self._heap if self._lanes[entry[1]].queue != queue)
 
     def save(self) -> bool:
         """End the round. True if that opened more lanes."""
@@ -177,7 +173,7 @@ class Lanes:
         # Later rounds load deeper, in case one lane outranks all the others.
         depth = min(wanted, max(1, wanted // len(lanes)) << (self._rounds - 1)) + 1
         places = [lane.place() for lane in lanes]
-        fronts = self._ready.heads(
+        fronts = self._ready.pages(
             "lane_heads", lanes=places, taken=self._taken or None, most=depth
         )
         self._by_gate_set, self._turns = defaultdict(list), {}

@@ -1,30 +1,40 @@
 """One transaction's view of the jobs: rows are loaded in batches, changed, and saved in batches."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from pydantic_core import SchemaSerializer, core_schema, from_json
+from pydantic_core import from_json
 
 from treadle.model.ids import expansion_of, step_id
-from treadle.model.records import Document, Gate, NewJob, NewStep, PastAttempt, StoredEvent
-from treadle.model.states import ATTEMPT_PHASES, FINISHED, RETRYING, Phase, State
-from treadle.model.time import MINUTE, Micros
+from treadle.model.records import (
+    ClaimOutcome,
+    Document,
+    Gate,
+    NewJob,
+    NewStep,
+    PastAttempt,
+    StoredEvent,
+    Verdict,
+)
+from treadle.model.states import ATTEMPT_PHASES, RETRYING, Phase, State
+from treadle.model.time import Micros
 from treadle.stores.constants import BATCH
+from treadle.stores.sqlite.events import write_events
 from treadle.stores.sqlite.statements import Session
+from treadle.stores.sqlite.tallies import Move, refresh_subqueues, save_counts
 from treadle.support.batching import batches
 from treadle.support.documents import as_json
 
 _INPUTS = frozenset({"payload", "options", "plan", "dependents"})
+_LISTS = frozenset({"gates", "dependents"})
 _DELAYED = frozenset({State.SCHEDULED, RETRYING})
+_BARE = ClaimOutcome("", 0, Verdict.SUCCEEDED)[4:]
+"""The fields that follow the result, in an outcome that has nothing else to say."""
 
-# Without a schema, pydantic takes over a microsecond to serialize a named tuple or an enum. So
-# events have a schema, and the rows below are plain tuples of plain strings.
-_text = core_schema.nullable_schema(core_schema.str_schema())
-_event = core_schema.tuple_schema([*[_text] * 4, core_schema.int_schema(), *[_text] * 3])
-_events_as_json = SchemaSerializer(core_schema.list_schema(_event)).to_json
+_Result: TypeAlias = tuple[int, Document | None]
 make_event = partial(tuple.__new__, StoredEvent)
 """`StoredEvent._make` without its call into Python."""
 
@@ -109,8 +119,7 @@ class Ledger:
         self.sql = sql
         self.now = now
         self.events: list[StoredEvent] = []
-        self.moves: list[tuple[str | None, str | None, str, str]] = []
-        """For the counts: the state that a job left, the one it entered, its queue and its name."""
+        self.moves: list[Move] = []
         self.wake_workers = False
         """Whether to wake the workers after the commit."""
         self.hints: list[str] = []
@@ -118,10 +127,10 @@ class Ledger:
         self._rows: dict[str, Row] = {}
         self._changed: dict[Row, None] = {}
         self._new: list[tuple[Row, NewJob, NewStep | None]] = []
-        self._endings: defaultdict[tuple[str, str | None, bool], list[object]] = defaultdict(list)
+        self._endings: defaultdict[tuple[str, str | None, bool], list[_Result]] = defaultdict(list)
         self._columns: defaultdict[str, dict[int, object]] = defaultdict(dict)
-        self._history: list[tuple[int, PastAttempt]] = []
-        self._activity: list[object] = []
+        self._history: list[tuple[int, Document]] = []
+        self._flushed_moves = 0
         self._seq: int | None = None
 
     def select(self, statement: str, *values: object) -> list[Row]:
@@ -171,7 +180,7 @@ class Ledger:
             row.blockers = len(step.upstreams)
             if step.protection:
                 self.update(row, protection=str(step.protection))
-        self.moves.append((None, row.state, row.queue, row.name))
+        self.moves.append((None, row.state, row.queue, row.name, row.reserved_for))
         self._new.append((row, job, step))
         self.record("enqueued", row)
         return row
@@ -180,7 +189,7 @@ class Ledger:
         self._changed[row] = None
 
     def move(self, row: Row, state: str) -> None:
-        self.moves.append((row.state, state, row.queue, row.name))
+        self.moves.append((row.state, state, row.queue, row.name, row.reserved_for))
         row.state = state
         self._changed[row] = None
 
@@ -194,7 +203,7 @@ class Ledger:
     ) -> None:
         """Move a job to a finished state. Only these fields and `claimed` are saved, unless it is
         also touched."""
-        self.moves.append((row.state, state, row.queue, row.name))
+        self.moves.append((row.state, state, row.queue, row.name, row.reserved_for))
         row.state, row.reason, row.finished_at, row.deadline = state, reason, self.now, None
         self.hints.append(row.id)
         self._endings[state, reason, row.claimed].append((row.seq, result))
@@ -202,6 +211,34 @@ class Ledger:
             self.write(row, error=error)
         if "result" in self._columns:
             self._columns["result"].pop(row.seq, None)
+
+    def finish_unattached(
+        self, worker: str, outcomes: Sequence[ClaimOutcome]
+    ) -> list[ClaimOutcome]:
+        """Store the successes that change nothing but their own rows, and return the rest.
+
+        Most outcomes are such, and loading their rows would cost more than saving them does.
+        """
+        claims = self.sql.json("unattached_claims", [outcome.id for outcome in outcomes], worker)
+        if not claims:
+            return list(outcomes)
+        others, results = [], []
+        running, succeeded, loaded = str(State.RUNNING), str(State.SUCCEEDED), self._rows
+        for outcome in outcomes:
+            job_id, token, verdict, result = outcome[:4]
+            claim = claims.pop(job_id, None)
+            bare = verdict == succeeded and outcome[4:] == _BARE
+            if not (bare and claim and claim[0] == token) or job_id in loaded:
+                others.append(outcome)
+                continue
+            _, seq, kind, attempt, queue, name = claim
+            results.append((seq, result))
+            self.moves.append((running, succeeded, queue, name, None))
+            self.events.append(
+                make_event((succeeded, kind, job_id, name, attempt, None, None, None))
+            )
+        self.sql.feed("save_endings", results, succeeded, None, False, self.now)
+        return others
 
     def write(self, row: Row, **columns: object) -> None:
         """Set columns that `save_rows` does not."""
@@ -224,7 +261,7 @@ class Ledger:
         if row.started_at is not None:
             ended = row.finished_at or self.now
             past = PastAttempt(row.attempts, row.worker, row.started_at, ended, ending, error)
-            self._history.append((row.seq, past))
+            self._history.append((row.seq, as_json(tuple(past))))
             row.started_at = None
 
     def record(
@@ -235,66 +272,71 @@ class Ledger:
         )
 
     def delete(self, jobs: Sequence[Any], expansion_ids: Sequence[str]) -> None:
-        """Delete jobs, each given as its seq, state, queue and name, and all in the expansions."""
+        """Delete jobs, each given as its seq, state and subqueue, and all in the expansions."""
         self.flush()
         doomed = [*jobs, *self.sql.json("descendants", expansion_ids)]
-        self.moves += [(state, None, queue, name) for _, state, queue, name, *_ in doomed]
+        self.moves += [(job[1], None, *job[2:5]) for job in doomed]
         self.sql.run("delete_rows", seqs=[job[0] for job in doomed])
 
     def flush(self) -> None:
         sql = self.sql
-        for new in batches(self._new, BATCH):
-            sql.feed("insert_rows", [self._inserted(*entry) for entry in new], self.now)
-            sql.feed("insert_inputs", [_inputs(*entry) for entry in new])
-        for (state, reason, claimed), results in self._endings.items():
-            sql.feed("save_endings", results, state, reason, claimed, self.now)
+        if self._new:
+            sql.feed("insert_rows", [self._inserted(*entry) for entry in self._new])
+            sql.feed("insert_inputs", [_inputs(*entry) for entry in self._new])
+            self._new.clear()
+        if self._endings:
+            for (state, reason, claimed), results in self._endings.items():
+                sql.feed("save_endings", results, state, reason, claimed, self.now)
+            self._endings.clear()
         if self._changed:
             sql.feed("save_rows", list(map(_saved, self._changed)))
-        for column, values in self._columns.items():
+            self._changed.clear()
+        while self._columns:
+            column, values = self._columns.popitem()
+            if column in _LISTS:
+                values = {seq: _json_or_none(value) for seq, value in values.items()}
             statement = "save_input" if column in _INPUTS else "save_column"
             sql.filled(column=column).feed(statement, list(values.items()))
         if self._history:
             sql.feed("save_history", self._history)
-        if self.moves:
-            moved = Counter(self.moves)
-            sql.feed("add_counts", _count_changes(moved))
-            self._activity += [(*move[1:], n) for move, n in moved.items() if move[1] in FINISHED]
-        for done in (self._new, self._endings, self._changed, self._columns, self._history):
-            done.clear()
-        self.moves.clear()
+            self._history.clear()
+        if moves := self.moves[self._flushed_moves :]:
+            refresh_subqueues(sql, moves)
+            self._flushed_moves = len(self.moves)
 
     def close(self) -> None:
-        """Call it after the last `flush`."""
-        if self._activity:
-            self.sql.feed("add_activity", self._activity, self.now - self.now % MINUTE)
-        self.sql.feed("add_events", self.events, self.now, encode=_events_as_json)
+        """Save the counts and the events. Call it after the last `flush`."""
+        if self.moves:
+            save_counts(self.sql, self.moves, self.now)
+        if self.events:
+            write_events(self.sql, self.events, self.now)
 
     def _inserted(self, row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
         if row.finished_at is None and not row.closing:  # No update need follow the insert.
             self._changed.pop(row, None)
         return (
-            row.seq, row.id, row.name, str(row.kind), row.queue, row.priority, str(row.state),
-            str(row.phase), row.lane, row.run_at, row.expires_in, row.deadline, row.wake_at,
-            row.gates and list(map(tuple, row.gates)), job.unique, row.parent, row.root,
-            step and step.step, row.optional, row.ends_run, row.blockers, row.reserved_for,
+            row.seq, row.id, row.name, row.kind, row.queue, row.priority, row.state, row.phase,
+            row.lane, row.run_at, row.expires_in, row.deadline, row.wake_at,
+            row.gates and as_json(list(map(tuple, row.gates))), job.unique and as_json(job.unique),
+            row.parent, row.root, step and step.step, row.optional, row.ends_run, row.blockers,
+            row.reserved_for, self.now,
         )  # fmt: skip
 
 
 def _inputs(row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
-    return (row.seq, row.dependents, job.options, (step and step.upstreams) or None, job.payload)
+    if not step:
+        return (row.seq, None, job.options, None, job.payload)
+    upstreams = _json_or_none(step.upstreams or None)
+    return (row.seq, _json_or_none(row.dependents), job.options, upstreams, job.payload)
 
 
 def _saved(row: Row) -> tuple[object, ...]:
     return (
-        row.seq, str(row.state), str(row.phase), row.lane, row.reason, row.claimed, row.started,
+        row.seq, row.state, row.phase, row.lane, row.reason, row.claimed, row.started,
         row.attempts, row.crashes, row.run_at, row.deadline, row.wake_at, row.started_at,
         row.finished_at, row.closing, row.timed_out, row.blockers, row.pending, row.suspicion,
     )  # fmt: skip
 
 
-def _count_changes(moved: Counter[tuple[str | None, str | None, str, str]]) -> list[object]:
-    changes: defaultdict[tuple[str | None, str, str], int] = defaultdict(int)
-    for (left, entered, queue, name), jobs in moved.items():
-        changes[left, queue, name] -= jobs
-        changes[entered, queue, name] += jobs
-    return [(str(state), q, name, n) for (state, q, name), n in changes.items() if state and n]
+def _json_or_none(value: object) -> Document | None:
+    return None if value is None else as_json(value)

@@ -167,15 +167,17 @@ class Lifecycle:
                     self.ledger.hints.append((row.root or row.id) + OUTPUT_MARK)
 
     def settle(self, worker: str, outcomes: Sequence[ClaimOutcome]) -> None:
-        self.ledger.load([outcome.id for outcome in outcomes])
-        queues = set()
-        for outcome in outcomes:
+        ledger, running = self.ledger, State.RUNNING
+        others = ledger.finish_unattached(worker, outcomes) if outcomes else []
+        queues = {queue for left, _, queue, _, _ in ledger.moves if left == running}
+        ledger.load([outcome.id for outcome in others])
+        for outcome in others:
             if row := self._claimed(worker, outcome.id, outcome.token):
                 self._settle(row, outcome)
                 queues.add(row.queue)
         self.flush()
-        if queues and not self.ledger.wake_workers:
-            self.ledger.wake_workers = bool(self.ledger.sql.value("any_limited", list(queues)))
+        if queues and not ledger.wake_workers:
+            ledger.wake_workers = bool(ledger.sql.value("any_limited", queues))
 
     def _claimed(self, worker: str, job_id: str, token: int) -> Row | None:
         row = self.ledger.find(job_id)

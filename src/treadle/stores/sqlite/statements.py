@@ -1,31 +1,36 @@
 """The named statements in `sql/`, and a connection that runs them by name.
 
 In a statement, `{x}` stands for a constant, another statement, or a blank that the caller fills.
-One that takes a list of arrays names their fields in an `-- item:` line, and reads the field `seq`
-of each as `value->>{item.seq}`.
+
+A statement works on a whole batch in one step, because every step gives up the GIL, and getting
+it back beside a busy thread takes milliseconds. So rows come out as one JSON value, and go in as
+the blank `{items}`, which `Session.feed` fills with `VALUES`.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import chain
 from typing import Any
 
 import apsw
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from treadle.stores.constants import BATCH, SQL_CONSTANTS, positions
+from treadle.stores.constants import SQL_CONSTANTS, positions
 from treadle.stores.support import sources
-from treadle.support.batching import batches
 from treadle.support.documents import as_json
 
 PACKAGE = "treadle.stores.sqlite"
-_BATCH_BYTES = 8 * 2**20
-"""A batch of the largest documents would pass SQLite's limit on the length of a value."""
+KEPT_PREPARED = 300
+"""How many statements a connection keeps prepared. One that is fed has a text for each size."""
+_MOST_ITEMS = 128
 _COLLECTIONS = (list, tuple, dict, set, frozenset)
 
 
 @cache
 def _library() -> Mapping[str, str]:
+    """A statement that takes a JSON list of arrays names their fields in an `-- item:` line, and
+    reads the field `seq` of each as `value->>{item.seq}`."""
     library = {}
     for _, text in sources(PACKAGE, "sql"):
         for section in text.split("-- name: ")[1:]:
@@ -46,8 +51,11 @@ def qualified(sql: str, namespace: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _statement(namespace: str, name: str, blanks: tuple[tuple[str, str], ...]) -> str:
-    parts = {**_library(), **dict(blanks)}
+def _statement(
+    namespace: str, name: str, blanks: tuple[tuple[str, str], ...], items: int = 0, fields: int = 0
+) -> str:
+    item = f"({','.join('?' * fields)})"
+    parts = {**_library(), **dict(blanks), "items": f"VALUES {','.join([item] * items)}"}
     sql = parts[name]
     while "{" in sql:
         sql = sql.format_map(parts)
@@ -59,6 +67,8 @@ class Session:
 
     def __init__(self, connection: apsw.Connection, namespace: str, **blanks: str) -> None:
         self.connection = connection
+        self.kept: dict[str, frozenset[str]] = {}
+        """What `keep` has put in each temporary table. A rollback makes that unknown."""
         self._namespace = namespace
         self._blanks = tuple(blanks.items())
 
@@ -68,9 +78,9 @@ class Session:
 
     def rows(self, statement: str, /, *values: object, **named: object) -> list[Any]:
         bindings: Any = (
-            {name: _bound(value) for name, value in named.items()}
+            {name: as_json(x) if isinstance(x, _COLLECTIONS) else x for name, x in named.items()}
             if named
-            else list(map(_bound, values))
+            else [as_json(x) if isinstance(x, _COLLECTIONS) else x for x in values]
         )
         sql = _statement(self._namespace, statement, self._blanks)
         return self.connection.execute(sql, bindings).fetchall()
@@ -81,31 +91,29 @@ class Session:
         self.rows(statement, *values, **named)
         return self.connection.total_changes() - before
 
-    def feed(
-        self,
-        statement: str,
-        items: Sequence[Any],
-        *values: int | str | None,
-        encode: Callable[[Any], bytes] = to_json,
-    ) -> None:
-        """Run a statement on the items, its first parameter, a bounded batch at a time."""
-        size = BATCH
-        if 0 < len(items) <= BATCH:
-            text = encode(items)
-            if len(text) <= _BATCH_BYTES or len(items) == 1:
-                sql = _statement(self._namespace, statement, self._blanks)
-                self.connection.execute(sql, (text.decode(), *values))
-                return
-            size = max(1, len(items) * _BATCH_BYTES // len(text))
-        for batch in batches(items, size):
-            self.feed(statement, batch, *values, encode=encode)
+    def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: object) -> None:
+        """Run a statement on these rows, which hold no collections. `values` are the parameters
+        that follow them. Rows go a power of two at a time, so that few texts need preparing."""
+        done = 0
+        while left := len(items) - done:
+            size = _MOST_ITEMS if left > _MOST_ITEMS else 1 << (left.bit_length() - 1)
+            sql = _statement(self._namespace, statement, self._blanks, size, len(items[0]))
+            bindings: Any = [*chain.from_iterable(items[done : done + size]), *values]
+            self.connection.execute(sql, bindings)
+            done += size
+
+    def keep(self, table: str, members: frozenset[str]) -> None:
+        """Make `temp.<table>` hold a set that may be large, and is seldom changed."""
+        old = self.kept.get(table)
+        if members is not old and members != old:
+            sql = self.filled(table=table)
+            if old is None:
+                sql.run("empty_set")
+            sql.run("change_set", members.difference(old or ()), (old or members) - members)
+        self.kept[table] = members
 
     def value(self, statement: str, /, *values: object, **named: object) -> Any:
         return self.rows(statement, *values, **named)[0][0]
 
     def json(self, statement: str, /, *values: object, **named: object) -> Any:
         return from_json(self.rows(statement, *values, **named)[0][0])
-
-
-def _bound(value: object) -> object:
-    return as_json(value) if isinstance(value, _COLLECTIONS) else value

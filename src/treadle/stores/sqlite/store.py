@@ -28,6 +28,7 @@ from treadle.stores.listener import Hear
 from treadle.stores.sqlite import cleanup, documents, enqueue, limits, requests, workers
 from treadle.stores.sqlite.claims import claim
 from treadle.stores.sqlite.database import Database
+from treadle.stores.sqlite.events import without_routine
 from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.lifecycle import Lifecycle
 from treadle.stores.sqlite.reader import SqliteReader
@@ -150,7 +151,8 @@ class SqliteStore(SqliteReader):
             claims, more = claim(ledger, worker, scope, free) if free else ([], False)
             due = life.now if more else ledger.sql.value("next_timer")
         wake_in = None if due is None else max(0, due - life.now)
-        return Exchanged(claims, revoked, ledger.events, wake_in)
+        events = ledger.events if scope.routine_events else without_routine(ledger.events)
+        return Exchanged(claims, revoked, events, wake_in)
 
     @_writes
     def fire_timers(self) -> Sequence[StoredEvent]:
@@ -198,7 +200,7 @@ class SqliteStore(SqliteReader):
             holders = sql.json("holders_of", gate.key)
             if holder not in holders and len(holders) >= gate.size:
                 return False
-            sql.run("take_slots", [(gate.key, holder, row.seq, gate.size)])
+            sql.feed("take_slots", [(gate.key, holder, row.seq, gate.size)])
             return True
 
     @_writes

@@ -19,8 +19,27 @@ DROP TABLE [old_activity];
 
 -- The `lane` of a reserved job begins with its worker's id, so other claims never step over it.
 ALTER TABLE [jobs] ADD reserved_for TEXT;
-CREATE INDEX [jobs_reserved] ON [jobs] (reserved_for)
-    WHERE reserved_for IS NOT NULL AND state = 'queued';
+
+-- What each subqueue has to offer. A row stays for a while after its last job has left.
+CREATE TABLE [subqueues] (
+    queue        TEXT,
+    name         TEXT,
+    reserved_for TEXT,              -- a worker, or ''
+    priority     INTEGER,           -- of its first ungated job, if it has one
+    head         INTEGER,           -- the seq of that job
+    gated        INTEGER NOT NULL,  -- whether it has jobs in lanes
+    PRIMARY KEY (queue, name, reserved_for)
+) WITHOUT ROWID;
+CREATE INDEX [subqueues_in_order] ON [subqueues] (priority DESC, queue, head)
+    WHERE head IS NOT NULL;
+CREATE INDEX [subqueues_gated] ON [subqueues] (gated) WHERE gated;
+INSERT INTO [subqueues]
+SELECT c.queue, c.name, '', first.priority, first.seq, EXISTS (
+    SELECT 1 FROM [jobs] WHERE state = 'queued' AND queue = c.queue AND name = c.name AND lane > ''
+) FROM [counts] c LEFT JOIN [jobs] first ON first.seq = (
+    SELECT seq FROM [jobs] WHERE state = 'queued' AND queue = c.queue AND name = c.name AND lane = ''
+    ORDER BY priority DESC, seq LIMIT 1
+) WHERE c.state = 'queued';
 
 ALTER TABLE [lanes] RENAME TO [old_lanes];
 CREATE TABLE [lanes] (

@@ -8,7 +8,7 @@ parent IS NULL AND finished_at IS NOT NULL AND NOT claimed AND pending = 0 AND N
 
 -- name: doomed
 -- The fields of `Doomed`, in order.
-json_array(seq, state, queue, name, id, expansion_id, unique_key->>{Unique.key})
+json_array(seq, state, queue, name, reserved_for, id, expansion_id, unique_key->>{Unique.key})
 
 -- name: deletable_by_id
 SELECT json_group_array({doomed}) FROM [jobs] INDEXED BY [jobs_by_id]
@@ -48,7 +48,8 @@ WITH RECURSIVE doomed (expansion_id) AS (
         ON job.id > doomed.expansion_id || '.' AND job.id < doomed.expansion_id || '/'
     WHERE job.expansion_id IS NOT NULL
 )
-SELECT json_group_array(json_array(seq, state, queue, name)) FROM doomed JOIN [jobs] job
+SELECT json_group_array(json_array(seq, state, queue, name, reserved_for))
+FROM doomed JOIN [jobs] job
     ON job.id > doomed.expansion_id || '.' AND job.id < doomed.expansion_id || '/'
 
 -- name: delete_rows
@@ -64,10 +65,12 @@ UPDATE [meta] SET trimmed = old.seq FROM (
 DELETE FROM [event_batches] WHERE seq <= (SELECT trimmed FROM [meta]);
 DELETE FROM [activity] WHERE minute < :now - {ACTIVITY_KEPT};
 DELETE FROM [counts] WHERE jobs = 0;
--- Claims drop the other empty lanes, but never look at a queue and name with nothing queued.
-DELETE FROM [lanes] WHERE (lane, queue, name) IN (
-    SELECT lane, queue, name FROM [lanes] l WHERE NOT EXISTS (
-        SELECT 1 FROM [counts] WHERE state = 'queued' AND queue = l.queue AND name = l.name
+DELETE FROM [subqueues] WHERE head IS NULL AND NOT gated;
+-- Claims drop the other empty lanes, but never look at a subqueue that has no gated jobs.
+DELETE FROM [lanes] WHERE (lane, queue, name, reserved_for) IN (
+    SELECT lane, queue, name, reserved_for FROM [lanes] l WHERE NOT EXISTS (
+        SELECT 1 FROM [subqueues]
+        WHERE queue = l.queue AND name = l.name AND reserved_for = l.reserved_for AND gated
     ) LIMIT {BATCH}
 );
 DELETE FROM [throttles] WHERE key IN (

@@ -32,23 +32,10 @@ SELECT json_group_object(value, json_array(
 SELECT coalesce(max(seq), 0) FROM [jobs]
 
 -- name: insert_rows
--- item: seq id name kind queue priority state phase lane run_at expires_in deadline wake_at gates
--- item: unique_key parent root step optional ends_run blockers reserved_for
 INSERT INTO [jobs] (
     seq, id, name, kind, queue, priority, state, phase, lane, run_at, expires_in, deadline, wake_at,
     gates, unique_key, parent, root, step, optional, ends_run, blockers, reserved_for, enqueued_at
-)
-SELECT
-    value->>{item.seq}, value->>{item.id}, value->>{item.name}, value->>{item.kind},
-    value->>{item.queue}, value->>{item.priority}, value->>{item.state}, value->>{item.phase},
-    value->>{item.lane}, value->>{item.run_at}, value->>{item.expires_in}, value->>{item.deadline},
-    value->>{item.wake_at}, value->>{item.gates}, value->>{item.unique_key}, value->>{item.parent},
-    value->>{item.root}, value->>{item.step}, value->>{item.optional}, value->>{item.ends_run},
-    value->>{item.blockers}, value->>{item.reserved_for}, ?2
-FROM jsonb_each(?1)
+) {items}
 
 -- name: insert_inputs
--- item: seq dependents options upstreams payload
-INSERT INTO [inputs] (job, dependents, options, upstreams, payload)
-SELECT value->>{item.seq}, value->>{item.dependents}, value->>{item.options},
-    value->>{item.upstreams}, value->>{item.payload} FROM jsonb_each(?)
+INSERT INTO [inputs] (job, dependents, options, upstreams, payload) {items}

@@ -19,11 +19,7 @@ SELECT json_group_array(json_array(
 )) FROM jsonb_each(?1) keys
 
 -- name: take_slots
--- item: key holder seq size
-INSERT OR IGNORE
-INTO [taken_slots]
-SELECT value->>{item.key}, value->>{item.holder}, value->>{item.seq}, value->>{item.size}
-FROM jsonb_each(?)
+INSERT OR IGNORE INTO [taken_slots] (key, holder, job, size) {items}
 
 -- name: slots_of
 SELECT json_group_array(slot.key) FROM jsonb_each(?) CROSS JOIN [taken_slots] slot ON job = value
@@ -40,13 +36,11 @@ DELETE FROM [taken_slots]
 WHERE key = ? AND job = (SELECT seq FROM [jobs] WHERE id = ?) AND holder = ?
 
 -- name: save_throttles
--- item: key size full_at interval awaited
+WITH item (key, size, full_at, interval, awaited) AS ({items})
 INSERT OR REPLACE INTO [throttles]
-SELECT value->>{item.key}, value->>{item.size}, value->>{item.full_at},
-    (value->>{item.full_at}) - ((value->>{item.size}) - 1) * (value->>{item.interval}),
-    value->>{item.awaited} OR EXISTS (SELECT 1 FROM [lanes] WHERE gate = value->>{item.key}),
-    value->>{item.interval}
-FROM jsonb_each(?)
+SELECT key, size, full_at, full_at - (size - 1) * interval,
+    awaited OR EXISTS (SELECT 1 FROM [lanes] WHERE gate = item.key), interval
+FROM item
 
 -- name: throttles_due
 SELECT json_group_array(key) FROM (

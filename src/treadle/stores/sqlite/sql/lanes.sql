@@ -50,7 +50,7 @@ FROM found CROSS JOIN [lanes] ON lane = substr(in_lane, length(reserver) + 1)
 -- item: lane queue name reserved_for
 SELECT json_group_array(json((
     SELECT json_group_array({head}) FROM (
-        SELECT priority, seq, queue, deadline, gates FROM {ready}
+        SELECT priority, seq, queue, name, reserved_for, deadline, gates FROM {ready}
             AND lane = (l.value->>{item.reserved_for}) || (l.value->>{item.lane})
             AND queue = l.value->>{item.queue} AND name = l.value->>{item.name}
             AND (:taken IS NULL OR seq NOT IN (SELECT value FROM jsonb_each(:taken)))
@@ -73,41 +73,34 @@ WHERE lane = turns.key AND turn <> turns.value;
 UPDATE [meta] SET turn = ?
 
 -- name: save_lanes
--- item: lane queue name reserved_for gate priority turn head
-UPDATE [lanes]
-    SET gate = value->>{item.gate}, priority = value->>{item.priority}, turn = value->>{item.turn},
-    head = value->>{item.head}
-FROM jsonb_each(?)
-WHERE lane = value->>{item.lane} AND queue = value->>{item.queue} AND name = value->>{item.name}
-    AND reserved_for = value->>{item.reserved_for}
+WITH item (lane, queue, name, reserved_for, gate, priority, turn, head) AS ({items})
+UPDATE [lanes] AS l
+SET gate = item.gate, priority = item.priority, turn = item.turn, head = item.head
+FROM item WHERE {is_item}
+
+-- name: is_item
+l.lane = item.lane AND l.queue = item.queue AND l.name = item.name
+    AND l.reserved_for = item.reserved_for
 
 -- name: unpark_lanes
--- item: lane queue name reserved_for
-UPDATE [lanes] SET gate = '' FROM jsonb_each(?)
-WHERE lane = value->>{item.lane} AND queue = value->>{item.queue} AND name = value->>{item.name}
-    AND reserved_for = value->>{item.reserved_for}
+WITH item (lane, queue, name, reserved_for) AS ({items})
+UPDATE [lanes] AS l SET gate = '' FROM item WHERE {is_item}
 
 -- name: drop_lanes
--- item: lane queue name reserved_for
-DELETE FROM [lanes]
-WHERE (lane, queue, name, reserved_for) IN (
-    SELECT value->>{item.lane}, value->>{item.queue}, value->>{item.name},
-        value->>{item.reserved_for}
-    FROM jsonb_each(?)
-)
+WITH item AS ({items})
+DELETE FROM [lanes] WHERE (lane, queue, name, reserved_for) IN (SELECT * FROM item)
 
 -- name: reopen_lanes
 -- For each of these gates, opens the first lanes of every subqueue that waits on it.
 UPDATE [lanes] SET gate = '' WHERE (lane, queue, name, reserved_for) IN (
-    SELECT first.value, subqueue.queue, subqueue.name, reserver
+    SELECT first.value, subqueue.queue, subqueue.name, subqueue.reserved_for
     FROM jsonb_each(?1) gates
-    CROSS JOIN [counts] subqueue ON subqueue.state = 'queued' AND subqueue.jobs > 0
-    CROSS JOIN ({reservers})
+    CROSS JOIN [subqueues] subqueue INDEXED BY [subqueues_gated] ON gated
     CROSS JOIN jsonb_each((
         SELECT jsonb_group_array(lane) FROM (
             SELECT lane FROM [lanes]
             WHERE gate = gates.value AND queue = subqueue.queue AND name = subqueue.name
-                AND reserved_for = reserver
+                AND reserved_for = subqueue.reserved_for
             ORDER BY priority DESC, turn, head LIMIT ?2
         )
     )) first

@@ -1,5 +1,4 @@
--- Loading and saving rows. A batch goes in and comes out as one JSON value, because every step of
--- a statement gives up the GIL, and getting it back beside a busy thread takes milliseconds.
+-- Loading and saving rows.
 
 -- name: common_columns
 seq, job.id, name, kind, queue, priority, state, phase, run_at, expires_in, json(gates), deadline,
@@ -22,49 +21,54 @@ SELECT json_group_array({row}) FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.i
 SELECT json_group_array({row} ORDER BY seq) FROM [jobs] job
 WHERE id > ?1 || '.' AND id < ?1 || '/'
 
+-- name: unattached_claims
+-- Those of these jobs that run on a worker, and are tied to no run, step, gate or slot.
+SELECT json_group_object(value, json_array(token, seq, kind, attempts, queue, name))
+FROM jsonb_each(?1) CROSS JOIN [jobs] job ON job.id = value
+WHERE state = 'running' AND worker = ?2 AND job.parent IS NULL AND NOT pending AND gates IS NULL
+    AND NOT (EXISTS (SELECT 1 FROM [taken_slots])
+        AND EXISTS (SELECT 1 FROM [taken_slots] slot WHERE slot.job = seq))
+
 -- name: dependents_of
 SELECT dependents FROM [inputs] WHERE job = ?
 
 -- name: save_rows
--- item: seq state phase lane reason claimed started attempts crashes run_at deadline wake_at
--- item: started_at finished_at closing timed_out blockers pending suspicion
-UPDATE [jobs] SET
-    state = value->>{item.state}, phase = value->>{item.phase}, lane = value->>{item.lane},
-    reason = value->>{item.reason}, claimed = value->>{item.claimed},
-    started = value->>{item.started}, attempts = value->>{item.attempts},
-    crashes = value->>{item.crashes}, run_at = value->>{item.run_at},
-    deadline = value->>{item.deadline}, wake_at = value->>{item.wake_at},
-    started_at = value->>{item.started_at}, finished_at = value->>{item.finished_at},
-    closing = value->>{item.closing}, timed_out = value->>{item.timed_out},
-    blockers = value->>{item.blockers}, pending = value->>{item.pending},
-    suspicion = value->>{item.suspicion}
-FROM jsonb_each(?) WHERE seq = value->>{item.seq}
+WITH item (
+    seq, state, phase, lane, reason, claimed, started, attempts, crashes, run_at, deadline, wake_at,
+    started_at, finished_at, closing, timed_out, blockers, pending, suspicion
+) AS ({items})
+UPDATE [jobs] AS job SET
+    state = item.state, phase = item.phase, lane = item.lane, reason = item.reason,
+    claimed = item.claimed, started = item.started, attempts = item.attempts,
+    crashes = item.crashes, run_at = item.run_at, deadline = item.deadline, wake_at = item.wake_at,
+    started_at = item.started_at, finished_at = item.finished_at, closing = item.closing,
+    timed_out = item.timed_out, blockers = item.blockers, pending = item.pending,
+    suspicion = item.suspicion
+FROM item WHERE job.seq = item.seq
 
 -- name: save_endings
--- item: seq result
-UPDATE [jobs] SET
-    state = ?2, reason = ?3, claimed = ?4, finished_at = ?5, deadline = NULL, wake_at = NULL,
-    error = NULL, result = value->>{item.result}
-FROM jsonb_each(?1) WHERE seq = value->>{item.seq}
+WITH item (seq, result) AS ({items})
+UPDATE [jobs] AS job SET
+    state = ?, reason = ?, claimed = ?, finished_at = ?, deadline = NULL, wake_at = NULL,
+    error = NULL, result = item.result
+FROM item WHERE job.seq = item.seq
 
 -- name: save_column
--- item: seq new
-UPDATE [jobs] SET {column} = value->>{item.new} FROM jsonb_each(?)
-WHERE seq = value->>{item.seq} AND +{column} IS NOT value->>{item.new}
+WITH item (seq, new) AS ({items})
+UPDATE [jobs] AS job SET {column} = new FROM item WHERE job.seq = item.seq AND +{column} IS NOT new
 
 -- name: save_input
--- item: seq new
-UPDATE [inputs] SET {column} = value->>{item.new} FROM jsonb_each(?) WHERE job = value->>{item.seq}
+WITH item (seq, new) AS ({items}) UPDATE [inputs] SET {column} = new FROM item WHERE job = seq
 
 -- name: save_history
 -- Appends an attempt to each job, and drops the oldest beyond the most that is kept.
--- item: seq attempt
-UPDATE [jobs] SET history = json_insert(
+WITH item (seq, attempt) AS ({items})
+UPDATE [jobs] AS job SET history = json_insert(
     iif(json_array_length(history) >= {MAX_HISTORY}, json_remove(history, '$[0]'),
         coalesce(history, '[]')),
-    '$[#]', json(value->{item.attempt})
+    '$[#]', json(attempt)
 )
-FROM jsonb_each(?1) WHERE seq = value->>{item.seq}
+FROM item WHERE job.seq = item.seq
 
 -- name: last_ending
 SELECT history->'$[#-1]'->>{PastAttempt.ending} FROM [jobs] WHERE seq = ?
@@ -73,17 +77,26 @@ SELECT history->'$[#-1]'->>{PastAttempt.ending} FROM [jobs] WHERE seq = ?
 SELECT json_group_array(error) FROM jsonb_each(?) CROSS JOIN [jobs] ON seq = value
 
 -- name: add_counts
--- item: state queue name jobs
-INSERT INTO [counts]
-SELECT value->>{item.state}, value->>{item.queue}, value->>{item.name}, value->>{item.jobs}
-FROM jsonb_each(?) WHERE true
+INSERT INTO [counts] (state, queue, name, jobs) {items}
 ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
 
 -- name: add_activity
--- item: state queue name jobs
-INSERT INTO [activity] SELECT ?2, value->>{item.state}, value->>{item.name}, value->>{item.jobs}
-FROM jsonb_each(?1) WHERE true
+INSERT INTO [activity] (minute, state, name, jobs) {items}
 ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
+
+-- name: refresh_subqueues
+-- The `lane` of a gated job is its reserver and then a JSON list, and \ sorts right after [.
+WITH item (in_queue, of_name, reserver) AS ({items})
+INSERT INTO [subqueues]
+SELECT in_queue, of_name, reserver, first.priority, first.seq, EXISTS (
+    SELECT 1 FROM {ready_anywhere} AND queue = in_queue AND name = of_name
+        AND lane > reserver || '[' AND lane < reserver || '\'
+) FROM item LEFT JOIN [jobs] first ON first.seq = (
+    SELECT seq FROM {ready_anywhere} AND queue = in_queue AND name = of_name AND lane = reserver
+    ORDER BY priority DESC, seq LIMIT 1
+) WHERE true
+ON CONFLICT DO UPDATE SET priority = excluded.priority, head = excluded.head, gated = excluded.gated
+WHERE (priority, head, gated) IS NOT (excluded.priority, excluded.head, excluded.gated)
 
 -- name: version
 SELECT version FROM [meta]

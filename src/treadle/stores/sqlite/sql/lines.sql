@@ -22,10 +22,9 @@ SELECT value->>{item.key}, iif(enqueued_at < run_at AND run_at < ?2, run_at, max
 FROM jsonb_each(?1) CROSS JOIN [jobs] ON seq = value->>{item.seq} ORDER BY joined, seq
 
 -- name: leave_lines
--- item: seq finished
+WITH item (seq, finished) AS ({items})
 DELETE FROM [ordered_jobs] WHERE place IN (
-    SELECT place FROM jsonb_each(?) CROSS JOIN [ordered_jobs] ON job = value->>{item.seq}
-    WHERE value->>{item.finished} OR due >= 0
+    SELECT place FROM item CROSS JOIN [ordered_jobs] ON job = seq WHERE finished OR due >= 0
 )
 
 -- name: stay_first
