@@ -233,6 +233,7 @@ class Ledger:
                 continue
             _, seq, kind, attempt, queue, name = claim
             results.append((seq, result))
+            self.hints.append(job_id)
             self.moves.append((running, succeeded, queue, name, None))
             self.events.append(
                 make_event((succeeded, kind, job_id, name, attempt, None, None, None))
@@ -275,7 +276,7 @@ class Ledger:
         """Delete jobs, each given as its seq, state and subqueue, and all in the expansions."""
         self.flush()
         doomed = [*jobs, *self.sql.json("descendants", expansion_ids)]
-        self.moves += [(job[1], None, *job[2:5]) for job in doomed]
+        self.moves += [(job[1], None, job[2], job[3], job[4]) for job in doomed]
         self.sql.run("delete_rows", seqs=[job[0] for job in doomed])
 
     def flush(self) -> None:
