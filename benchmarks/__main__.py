@@ -13,10 +13,11 @@ from pathlib import Path
 
 from benchmarks import chart, report
 from benchmarks.arena import Venue
-from benchmarks.entrants import GUARANTEES, ROOT, TOOLS
+from benchmarks.entrants import GUARANTEES, ROOT, TENACITY, TOOLS
 from benchmarks.sections import (
     alone,
     bridge,
+    ensuring,
     long_jobs,
     peers,
     resolving,
@@ -39,9 +40,10 @@ USUAL = [
     triage.triage,
     steering.steering,
     bridge.bridge,
+    ensuring.ensuring,
 ]
 SECTIONS = {section.__name__: section for section in [*USUAL, peers.tuning]}
-CONTESTANTS = [entrant.module for entrant, *_ in GUARANTEES]
+CONTESTANTS = [*(entrant.module for entrant, *_ in GUARANTEES), TENACITY.module]
 
 
 def parse():

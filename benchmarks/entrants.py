@@ -44,6 +44,7 @@ DRAMATIQ_FEW = DRAMATIQ.tuned("Dramatiq with 2 threads", threads=2)
 BULLMQ = Entrant("BullMQ", "bullmq", {"concurrency": 64}, 1 / 6)
 CELERY = Entrant("Celery", "celery", {"pool": "solo", "concurrency": 1, "prefetch": 64}, 1 / 15)
 DBOS = Entrant("DBOS", "dbos", {"concurrency": 64, "poll": 0.01})
+TENACITY = Entrant("tenacity", "tenacity", {})
 
 PEERS = {"sqlite": [HUEY], "postgres": [PGQUEUER], "redis": [DRAMATIQ, BULLMQ, CELERY]}
 FLOW_PEERS = {"sqlite": [], "postgres": [DBOS], "redis": [BULLMQ, CELERY]}

@@ -113,5 +113,10 @@ TARGETS = [
     Target("Redrive 100,000", "triage", "Redrive 100,000", most=10),
 
     Target("Serve a BullMQ queue", "bridge", "Treadle", ("BullMQ",), least=1),
+
+    beside("`ensure`, two failures", "ensuring", "ensure", ["tenacity"], least=0.8),
+    beside("`ensure`, two failures, logged", "ensuring", "ensure, logged", ["tenacity"]),
+    beside("`ensure_all`", "ensuring", "ensure_all", ["tenacity"], least=2),
+    beside("`ensure_all`, logged", "ensuring", "ensure_all, logged", ["tenacity"]),
 ]
 # fmt: on

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import itertools
 import logging
 import signal
@@ -10,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import treadle
+from tests.support.waiting import eventually
 from treadle import (
     Abort,
     Rejected,
@@ -185,3 +187,34 @@ def test_streams_are_lazy_and_may_be_unordered():
         return values
 
     assert asyncio.run(main()) == ["second", True]
+
+
+def test_all_share_a_few_threads_but_no_context_and_leave_no_thread_behind():
+    note, threads = contextvars.ContextVar("note"), set()
+    note.set("the caller's")
+
+    def call():
+        threads.add(threading.current_thread())
+        found = note.get()
+        note.set("a call's")
+        return found
+
+    assert {outcome.value for outcome in ensure_all([call] * 200, 3)} == {"the caller's"}
+    assert len(threads) <= 3
+    eventually(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_calls_that_have_not_begun_are_dropped_when_the_input_fails():
+    go, began = threading.Event(), []
+
+    def calls():
+        yield lambda: began.append(threading.current_thread()) or go.wait(30)
+        yield lambda: began.append("the second")
+        eventually(lambda: began)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        ensure_all(calls(), concurrency=1)
+    go.set()
+    began[0].join(30)
+    assert len(began) == 1

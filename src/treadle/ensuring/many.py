@@ -1,7 +1,6 @@
 """`ensure` for many calls, a bounded number at a time."""
 
 import asyncio
-import threading
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -12,74 +11,68 @@ from collections.abc import (
     Iterable,
     Iterator,
 )
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import aclosing, closing
-from functools import partial
-from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
+from typing import Any, TypeAlias, TypeVar, Unpack, overload
 
-from treadle.ensuring.runtimes import Blocking, OnLoop, finish, in_thread
+from treadle.ensuring.pool import Pool
+from treadle.ensuring.runtimes import OnLoop
 from treadle.ensuring.single import EnsureOptions, Outcome, Policy
 from treadle.support.text import checked_count
 
 T = TypeVar("T")
-F = TypeVar("F", Future[Any], asyncio.Task[Any])
 Function: TypeAlias = Callable[[], Any]
 AnyIterable: TypeAlias = Iterable[T] | AsyncIterable[T]
+Task: TypeAlias = asyncio.Task[Outcome[Any]]
 Numbered: TypeAlias = tuple[int, Outcome[Any]]
 
 CONCURRENCY = 10
+_AHEAD = 16
+"""With calls in stock, a thread goes from one to the next without waiting for the caller."""
 
 
-class _Window(Generic[F]):
-    """The calls that have started and whose outcomes have not been given out."""
+class _Window:
+    """The tasks that have started and whose outcomes have not been given out."""
 
     def __init__(self, size: int, ordered: bool) -> None:
-        self.calls: dict[F, int] = {}
+        self.calls: dict[Task, int] = {}
         self._size = checked_count(size, "concurrency")
         self._ordered = ordered
         self._added = 0
 
-    def add(self, call: F) -> bool:
+    def add(self, call: Task) -> bool:
         """Returns whether it is now full."""
         self.calls[call] = self._added
         self._added += 1
         return len(self.calls) >= self._size
 
     @property
-    def awaited(self) -> list[F]:
+    def awaited(self) -> list[Task]:
         return [next(iter(self.calls))] if self._ordered else list(self.calls)
 
-    def take(self, done: Iterable[F]) -> Numbered:
+    def take(self, done: Iterable[Task]) -> Numbered:
         call = min(done, key=self.calls.__getitem__)
         return self.calls.pop(call), call.result()
 
 
 def _stream(
-    functions: Iterable[Function], policy: Policy, window: _Window[Future[Any]]
+    functions: Iterable[Function], policy: Policy, concurrency: int, ordered: bool, ahead: int = 1
 ) -> Generator[Numbered, None, None]:
-    abandoned = threading.Event()
-
-    def run(function: Function) -> Outcome[Any]:
-        return finish(policy.run(function, Blocking(abandoned)))
-
-    def take() -> Numbered:
-        return window.take(wait(window.awaited, return_when=FIRST_COMPLETED).done)
-
-    try:
+    """For each thread, it takes `ahead` functions whose outcomes have not been given out."""
+    with closing(Pool(policy, checked_count(concurrency, "concurrency"))) as pool:
         for function in functions:
-            if window.add(in_thread(partial(run, function))):
-                yield take()
-        while window.calls:
-            yield take()
-    finally:
-        abandoned.set()
+            pool.add(function)
+            if pool.added - pool.taken >= concurrency * ahead:
+                yield pool.take(ordered)
+        while pool.taken < pool.added:
+            yield pool.take(ordered)
 
 
 async def _astream(
-    functions: AnyIterable[Function], policy: Policy, window: _Window[asyncio.Task[Any]]
+    functions: AnyIterable[Function], policy: Policy, window: _Window
 ) -> AsyncGenerator[Numbered, None]:
     async def take() -> Numbered:
-        return window.take((await asyncio.wait(window.awaited, return_when=FIRST_COMPLETED))[0])
+        done, _ = await asyncio.wait(window.awaited, return_when=asyncio.FIRST_COMPLETED)
+        return window.take(done)
 
     try:
         async for function in _each_of(functions):
@@ -125,7 +118,7 @@ def ensure_all(
     ended.
     """
     policy = Policy(options)
-    return _in_order(_stream(fns, policy, _Window(concurrency, ordered=False)), policy)
+    return _in_order(_stream(fns, policy, concurrency, False, _AHEAD), policy)
 
 
 @overload
@@ -177,7 +170,7 @@ def ensure_all_streamed(
     With `ordered=False`, each comes as soon as it is ready.
     """
     policy = Policy(options)
-    with closing(_stream(fns, policy, _Window(concurrency, ordered))) as stream:
+    with closing(_stream(fns, policy, concurrency, ordered)) as stream:
         for _, outcome in stream:
             yield policy.checked(outcome)
 

@@ -8,8 +8,10 @@ import asyncio
 import contextvars
 import inspect
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any, TypeVar
 
 from treadle.events.bus import running_loop
@@ -27,8 +29,12 @@ class Misuse(UsageError):
     """A mistake in the call to `ensure` itself, which no retry would mend."""
 
 
+def start_thread(target: Callable[[], None]) -> None:
+    """A daemon thread, so that a call that hangs cannot keep the process alive."""
+    threading.Thread(target=target, name="treadle-ensure", daemon=True).start()
+
+
 def in_thread(function: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, so that a call that hangs cannot keep the process alive."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -38,8 +44,7 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=[run], name="treadle-ensure", daemon=True).start()
+    start_thread(partial(contextvars.copy_context().run, run))
     return future
 
 
@@ -69,11 +74,13 @@ async def _within(awaitable: Awaitable[T], timeout: float | None) -> T:
 
 class Blocking:
     def __init__(self, abandoned: threading.Event | None = None) -> None:
-        self._abandoned = abandoned or threading.Event()
+        self._abandoned = abandoned
         self._straggler: Future[Any] | None = None
 
     async def sleep(self, seconds: float) -> None:
-        if self._abandoned.wait(seconds):
+        if seconds:
+            (self._abandoned.wait if self._abandoned else time.sleep)(seconds)
+        if self._abandoned and self._abandoned.is_set():
             raise Abandoned
 
     async def call(self, function: Callable[[], Any], timeout: float | None) -> Any:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
 
 from treadle.ensuring.runtimes import Blocking, Misuse, OnLoop, finish
-from treadle.events.bus import let_quick_subscribers_catch_up, publish
+from treadle.events.bus import is_wanted, let_quick_subscribers_catch_up, publish
 from treadle.events.callbacks import Callback, Listener
 from treadle.events.event import Event
 from treadle.events.logs import Errors, Raised
@@ -21,7 +21,7 @@ from treadle.model.time import (
     seconds,
     system_clock,
 )
-from treadle.support.errors import ErrorInfo, TreadleError
+from treadle.support.errors import TreadleError
 from treadle.support.text import check_options, clipped, storable
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class Policy:
         self._retries = policies(options.get("retry", ENDLESS))
         self._timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)
         self._accept = options.get("accept")
-        self._start = instant(at, "at") if at else system_clock() + micros(delay or 0)
+        self._start = instant(at, "at") if at else system_clock() + micros(delay) if delay else 0
         self._levels: dict[str, int] = {}
         self._listeners: dict[str, Listener] = {}
         for option, kind in _CALLBACKS.items():
@@ -96,61 +96,70 @@ class Policy:
     async def run(self, function: Callable[[], Any], runtime: Blocking | OnLoop) -> Outcome[Any]:
         if not callable(function):
             raise Misuse(f"ensure needs a function to call, not {function!r}; use `lambda: ...`")
-        name = storable(getattr(function, "__qualname__", type(function).__name__))
         failures: dict[str, int] = {}
-        attempt = 1
+        attempt, is_heard = 1, self._is_heard
 
         async def emit(kind: str, raised: Exception | None = None, **data: object) -> None:
+            name = storable(getattr(function, "__qualname__", type(function).__name__))
             event = Event(kind, datetime.now(UTC), None, name, attempt, data=data)
             errors: Errors = {None: Raised.here(raised)} if raised else {}
             publish([event], self._levels.get(kind), errors)
             if kind in self._listeners and (rest := self._listeners[kind].notify(event)):
                 await runtime.complete(rest)
 
-        wait: float | None = max(0, self._start - system_clock()) / SECOND
+        wait: float | None = self._start and max(0, self._start - system_clock()) / SECOND
         while True:
             await runtime.sleep(wait or 0)
-            await emit("job.started")
+            if is_heard("job.started"):
+                await emit("job.started")
             try:
                 value = await runtime.call(function, self._timeout)
-                await self._judge(value, runtime)
+                if self._accept:
+                    await _judge(value, self._accept, runtime)
             except Misuse:
                 raise
             except Exception as error:
                 if (wait := snooze_of(error)) is not None:
                     continue
-                info = describe(error)
-                wait = self._next_wait(failures, error, info)
+                wait = self._next_wait(failures, error)
                 if wait is None:
-                    await emit("job.failed", error, error=info)
+                    if is_heard("job.failed"):
+                        await emit("job.failed", error, error=describe(error))
                     rejected = error.value if isinstance(error, Rejected) else None
                     return Outcome(rejected, error, attempt)
-                await emit("job.retrying", error=info, delay=round(wait, 3))
+                if is_heard("job.retrying"):
+                    await emit("job.retrying", error=describe(error), delay=round(wait, 3))
                 attempt += 1
             else:
-                await emit("job.succeeded", result=value)
+                if is_heard("job.succeeded"):
+                    await emit("job.succeeded", result=value)
                 return Outcome(value, None, attempt)
 
-    async def _judge(self, value: object, runtime: Blocking | OnLoop) -> None:
-        verdict = self._accept(value) if self._accept else True
-        if not (await runtime.complete(verdict) if isinstance(verdict, Awaitable) else verdict):
-            raise Rejected(value)
+    def _is_heard(self, kind: str) -> bool:
+        """An event costs more than a quick call does, so none is made for nobody."""
+        return kind in self._listeners or is_wanted(kind, self._levels.get(kind))
 
-    def _next_wait(
-        self, failures: dict[str, int], error: Exception, info: ErrorInfo
-    ) -> float | None:
+    def _next_wait(self, failures: dict[str, int], error: Exception) -> float | None:
         if aborts(error):
             return None
         retries = self._retries
         if isinstance(error, Rejected):  # `on` is about errors; a rejection is always retried.
             retries = tuple(replace(policy, on=Rejected) for policy in retries[:1])
-        return next_wait(retries, failures, error, info)
+        return next_wait(retries, failures, error, describe(error, ""))
 
     def checked(self, outcome: Outcome[T]) -> Outcome[T]:
         let_quick_subscribers_catch_up()
         if self.raises:
             outcome.unwrap()
         return outcome
+
+
+async def _judge(
+    value: object, accept: Callable[[Any], object], runtime: Blocking | OnLoop
+) -> None:
+    verdict = accept(value)
+    if not (await runtime.complete(verdict) if isinstance(verdict, Awaitable) else verdict):
+        raise Rejected(value)
 
 
 @overload

@@ -135,6 +135,13 @@ def wanted_types() -> frozenset[str]:
     return logged_types() | subscribed_types() if _mailboxes else logged_types()
 
 
+def is_wanted(kind: str, level: int | None) -> bool:
+    """Whether `publish` would give such an event to anybody."""
+    if level is None:
+        return kind in wanted_types()
+    return logger.isEnabledFor(level) or kind in wanted_types()
+
+
 def publish(
     events: Sequence[Event], level: int | None = None, errors: Errors | None = None
 ) -> None:

@@ -1,9 +1,9 @@
 """Turning exceptions into text that any store can keep, and back."""
 
 import sys
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from types import TracebackType
 
 from treadle.model.records import Document
@@ -23,6 +23,7 @@ from treadle.support.errors import (
 )
 from treadle.support.modules import class_name, module_name
 from treadle.support.text import clipped, storable
+from treadle.support.tracebacks import format_error
 
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 16_000
@@ -40,32 +41,34 @@ def describe(error: BaseException, trace: str | None = None) -> ErrorInfo:
     """The error as it is stored. A group is described as the error that stands for it, if any."""
     if trace is None:
         try:
-            frames = users_frames(error.__traceback__)
-            trace = "".join(traceback.format_exception(type(error), error, frames))
+            trace = format_error(error, users_frames(error.__traceback__))
         except (Exception, SystemExit):
             trace = ""
+    trace = trace and storable(clipped(trace, MAX_TRACEBACK))
+    if not isinstance(error, BaseExceptionGroup):
+        return describe_one(error, trace)
     members = leaves(error)
     kinds = {type(member) for member in members}
     usual = members[0] if len(kinds) == 1 else error
     info = describe_one(next((x for x in members if isinstance(x, Abort)), usual))
     shared = [x for x in type(members[0]).__mro__[:-1] if all(x in k.__mro__ for k in kinds)]
-    bases = (*info.bases, *_names(shared), *_names(type(error).__mro__[:-1]))
-    trace = storable(clipped(trace, MAX_TRACEBACK))
+    bases = (*info.bases, *_names(tuple(shared)), *_names(type(error).__mro__[:-1]))
     return ErrorInfo(info.type, info.message, trace, tuple(dict.fromkeys(bases)))
 
 
-def describe_one(error: BaseException) -> ErrorInfo:
+def describe_one(error: BaseException, trace: str = "") -> ErrorInfo:
     """Its own class and message. This works even if the error's `__str__` raises."""
     try:
         message = str(error)
     except (Exception, SystemExit):
         message = "<the error's __str__ failed>"
     kind, message = type(error), storable(clipped(message, MAX_MESSAGE))
-    return ErrorInfo(storable(kind.__name__), message, "", _names(kind.__mro__[:-1]))
+    return ErrorInfo(storable(kind.__name__), message, trace, _names(kind.__mro__[:-1]))
 
 
-def _names(classes: Sequence[type]) -> tuple[str, ...]:
-    return tuple(storable(class_name(kind)) for kind in classes)
+@lru_cache(maxsize=256)
+def _names(classes: tuple[type, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(storable(class_name(kind)) for kind in classes))
 
 
 def users_frames(frames: TracebackType | None) -> TracebackType | None:
