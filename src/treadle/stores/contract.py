@@ -236,7 +236,8 @@ class Store(ABC):
         chosen. Higher priority goes first. Queues that have a job of that priority take turns:
         those not in `scope.order` first, by name, and then in that order. A turn gives up to
         `free / TURNS` jobs, rounded up, of that one priority, and sends its queue to the back.
-        With `scope.root`, all queues count as one.
+        With `scope.root`, all queues count as one. Among dozens of queues or more, a store may
+        keep to that order only roughly, as long as it goes round them all.
 
         Within a queue, earlier arrival goes first. Among gated jobs of one priority, each set of
         gate keys takes a turn and offers its earliest job. A paused queue

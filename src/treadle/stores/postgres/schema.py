@@ -21,12 +21,18 @@ OLDEST_SERVER = 14
 
 TOO_NEW = "TR001"
 """The SQLSTATE with which `dispatch` refuses a process of an older format."""
+ORDER_HEEDED = 256
+"""How many of the last queues in `Scope.order` the server is told of."""
 FLAT_STEP = (*NewJob._fields, *NewStep._fields[1:], "dependents")
 
 _CONSTANTS = {
     **SQL_CONSTANTS,
     **positions("FlatStep", FLAT_STEP),
     "LOOK_AGAIN": "50000",  # Microseconds until a worker next tries a job that it found locked.
+    "MANY_QUEUES": "48",
+    "MANY_UNWANTED": "16",  # Jobs out of scope that a claim steps over at the front of a queue.
+    "ORDER_HEEDED": str(ORDER_HEEDED),
+    "RECENT_QUEUES": "8",
     "TOO_NEW": TOO_NEW,
 }
 _LOCK_TRIES = 6

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from threading import Event
 from time import monotonic_ns
 from typing import Any
@@ -32,7 +32,7 @@ from treadle.stores.listener import Hear, Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.reader import PostgresReader, events_in, origin_and_snapshot
-from treadle.stores.postgres.schema import Schema
+from treadle.stores.postgres.schema import ORDER_HEEDED, Schema
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wakeups import Notifications
 from treadle.stores.postgres.wire import Deadline, decode, encode
@@ -126,19 +126,22 @@ class PostgresStore(PostgresReader):
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
         arguments = encode({
-            "worker": worker, **scope._asdict(), "free": free, "outcomes": _reports(outcomes),
-            "updates": updates, "active": active,
+            "worker": worker, "free": free, "queues": scope.queues, "root": scope.root,
+            "order": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
+            "outcomes": _reports(outcomes), "updates": updates, "active": active,
             "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
         })  # fmt: skip
         if len(arguments) > MOST_BYTES and (half := len(outcomes) // 2):
             first = self.exchange(worker, scope, 0, outcomes[:half], updates)
             rest = self.exchange(worker, scope, free, outcomes[half:], (), active)
             return rest._replace(events=[*first.events, *rest.events])
+        names = _names(scope.names, tuple(cap.names for cap in scope.caps))
         calls: list[int] = []
 
         def numbered() -> bytes:
             calls.append(monotonic_ns())
-            return b'%s,"first_call":%d,"this_call":%d}' % (arguments[:-1], calls[0], calls[-1])
+            rest = b'"names":%s,"first_call":%d,"this_call":%d}' % (names, calls[0], calls[-1])
+            return b"%s,%s" % (arguments[:-1], rest)
 
         claims, revoked, events, wake_in = self._database.repeat("exchange", numbered)
         return Exchanged(
@@ -235,6 +238,13 @@ class PostgresStore(PostgresReader):
 
 def _receipts(jobs: Sequence[NewJob], holders: dict[str, str]) -> list[Receipt]:
     return receipts_for(jobs, ((int(place), holder) for place, holder in holders.items()))
+
+
+@lru_cache(maxsize=16)
+def _names(names: frozenset[str], caps: tuple[frozenset[str], ...]) -> bytes:
+    """Each name with the number of its cap. They are in jsonb's own order, which spares a sort."""
+    numbers = {name: number for number, capped in enumerate(caps, 1) for name in capped}
+    return encode({x: numbers.get(x) for x in sorted(names, key=lambda x: (len(x), x))})
 
 
 def _events(batches: list[list[Any]] | None) -> list[StoredEvent]:

@@ -128,3 +128,30 @@ CREATE TABLE ordered_jobs (
     place bigserial
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 1000);
 CREATE INDEX lines ON ordered_jobs (gate, due, place);
+
+-- A queue's ungated jobs, whatever their names, and the few that have a priority above zero. Each
+-- condition is worded so that it neither implies another index's nor follows from one.
+CREATE INDEX jobs_queued ON jobs (queue DESC, (-priority), seq) WHERE greatest(lane, 0) <> 0;
+CREATE INDEX jobs_urgent ON jobs (priority) WHERE CASE WHEN lane > 0 THEN priority END > 0;
+
+ALTER TYPE offer ADD ATTRIBUTE name text;
+
+-- What a worker asks for in one exchange, and what has been chosen for it so far.
+CREATE TYPE claiming AS (
+    worker  text,
+    call    bigint,      -- see `exchange`
+    names   jsonb,       -- an object with each name in scope, and the number of its cap, if any
+    served  text[],      -- the queues in scope; null for all
+    turns   text[],      -- the end of `Scope.order`: the queues that last had a turn
+    root    text,
+    caps    int[],       -- how many more claims each cap allows
+    room    jsonb,       -- the same for each paused or limited queue
+    free    int,
+    now     bigint,
+    ready   subqueue[],  -- see `offers.sql`; null until they are needed
+    in_vain int,         -- how many turns have given nothing
+    bytes   bigint,
+    chosen  tid[],       -- jobs that are locked, and yet to be started
+    claims  json[],
+    wake_in bigint
+);

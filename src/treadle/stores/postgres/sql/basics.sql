@@ -6,8 +6,10 @@ $$;
 
 CREATE OR REPLACE FUNCTION texts(list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    IF list = 'null' THEN
+    IF list IS NULL OR list = 'null' THEN
         RETURN NULL;
+    ELSIF list = '[]' THEN
+        RETURN '{}';
     END IF;
     RETURN ARRAY(SELECT jsonb_array_elements_text(list));
 END $$;

@@ -42,11 +42,7 @@ BEGIN
 
     CASE operation
     WHEN 'enqueue' THEN RETURN enqueue(a->'jobs', now);
-    WHEN 'exchange' THEN RETURN exchange(
-        a->>'worker', texts(a->'names'), texts(a->'queues'), texts(a->'order'), a->>'root',
-        (a->>'free')::int, a->'outcomes', a->'updates', nullif(a->'active', 'null'),
-        (a->>'first_call')::bigint, (a->>'this_call')::bigint, clock, nullif(a->'feedback', '[]')
-    );
+    WHEN 'exchange' THEN RETURN exchange(a, clock);
     WHEN 'endings' THEN RETURN read_endings(texts(a->'ids'), (a->>'largest')::bigint);
     WHEN 'events' THEN RETURN read_events(
         (a->>'had')::pg_snapshot, (a->>'upto')::pg_snapshot, (a->>'first')::bigint,

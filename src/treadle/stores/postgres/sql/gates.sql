@@ -36,8 +36,8 @@ BEGIN
         RETURN NULL;
     END IF;
     FOR next IN
-        SELECT at, first.rank, seq, queue, bytes, lap > depth, lane, id, gates, NULL FROM (
-            SELECT j.*, l.ctid AS lane, l.turn,
+        SELECT at, first.rank, seq, queue, bytes, lap > depth, lane, id, gates, NULL, name FROM (
+            SELECT j.*, l.ctid AS lane, l.turn, l.name,
                 CASE WHEN j.at IS NULL THEN 0
                     ELSE row_number() OVER (PARTITION BY l.gate_set ORDER BY j.seq) END AS lap
             FROM (SELECT ctid, * FROM lanes WHERE ctid = ANY (first.lanes) OFFSET 0) l

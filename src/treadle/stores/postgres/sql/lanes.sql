@@ -70,18 +70,13 @@ LANGUAGE sql STABLE AS $$
     SELECT * FROM waiting
 $$;
 
-CREATE OR REPLACE FUNCTION lanes_need_a_look(
-    worker_id text, names text[], served text[], only_root text, room jsonb, now bigint
-) RETURNS bool LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION lanes_need_a_look(c claiming) RETURNS bool LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN only_root IS NOT NULL
+    RETURN c.root IS NOT NULL
         OR (SELECT seq FROM vacancies ORDER BY seq DESC LIMIT 1) IS NOT NULL
         OR (SELECT turn FROM arrivals ORDER BY turn DESC LIMIT 1) IS NOT NULL
-        OR EXISTS (SELECT FROM throttles WHERE awaited AND opens_at <= now)
-        OR EXISTS (
-            SELECT FROM subqueues_at(0)
-            WHERE in_scope(queue, name, reserved_for, worker_id, names, served, room)
-        );
+        OR EXISTS (SELECT FROM throttles WHERE awaited AND opens_at <= c.now)
+        OR EXISTS (SELECT FROM subqueues_at(0) WHERE in_scope(queue, name, reserved_for, c));
 END $$;
 
 -- Brings the lanes up to date with a bounded number of notices. True if there may be more.
@@ -162,15 +157,13 @@ $$;
 
 -- The lanes whose turn it is, and whether more follow them. They all have the same *rank*, which is
 -- the negated priority of a lane's first job.
-CREATE OR REPLACE FUNCTION first_lanes(
-    worker_id text, names text[], served text[], only_root text, room jsonb, passed bigint[],
-    most int, now bigint
-) RETURNS front LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION first_lanes(c claiming, passed bigint[], most int) RETURNS front
+LANGUAGE plpgsql AS $$
 DECLARE
     first front;
     gate_sets bigint[];
 BEGIN
-    IF only_root IS NULL THEN
+    IF c.root IS NULL THEN
         SELECT array_agg(DISTINCT gate_set), min(rank), count(*) = most
         INTO gate_sets, first.rank, first.has_more FROM (
             SELECT l.*, min(l.rank) OVER () AS best FROM subqueues_at(0) s, LATERAL (
@@ -179,7 +172,7 @@ BEGIN
                     AND lane_mark(gate_set, subqueue, rank) <> ALL (passed)
                 ORDER BY rank, turn, head LIMIT most
             ) l
-            WHERE in_scope(s.queue, s.name, s.reserved_for, worker_id, names, served, room)
+            WHERE in_scope(s.queue, s.name, s.reserved_for, c)
             ORDER BY rank, turn, head LIMIT most
         ) open WHERE rank = best;
         -- The lanes of one gate set share a turn, so its parked lanes come with its open ones.
@@ -187,16 +180,16 @@ BEGIN
         first.lanes := (
             SELECT array_agg(ctid) FROM lanes
             WHERE gate_set = ANY (gate_sets) AND (rank = first.rank) IS TRUE
-                AND in_scope(queue, name, reserved_for, worker_id, names, served, room)
+                AND in_scope(queue, name, reserved_for, c)
         );
     ELSE  -- What a lane says of its first job need not hold for its first job of this run.
         SELECT array_agg(l.ctid), j.rank, count(DISTINCT l.gate_set), false INTO first
         FROM (SELECT ctid, * FROM lanes WHERE gate_set IS NOT NULL OFFSET 0) l, LATERAL (
             SELECT -priority AS rank FROM jobs j
-            WHERE lane = gated_lane(l.gate_set, l.subqueue) AND is_claimable(j, only_root, now)
+            WHERE lane = gated_lane(l.gate_set, l.subqueue) AND is_claimable(j, c.root, c.now)
             ORDER BY -priority, seq LIMIT 1
         ) j
-        WHERE in_scope(l.queue, l.name, l.reserved_for, worker_id, names, served, room)
+        WHERE in_scope(l.queue, l.name, l.reserved_for, c)
             AND lane_mark(l.gate_set, l.subqueue, j.rank) <> ALL (passed)
         GROUP BY j.rank ORDER BY j.rank LIMIT 1;
     END IF;

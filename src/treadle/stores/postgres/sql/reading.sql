@@ -77,11 +77,10 @@ DECLARE
 BEGIN
     SELECT queue, -priority AS rank, seq INTO job FROM jobs WHERE id = job_id;
     RETURN (SELECT count(*) FROM (
-        SELECT FROM ready_subqueues() s, LATERAL (
-            SELECT FROM jobs WHERE lane = s.subqueue AND (-priority, seq) < (job.rank, job.seq)
-            ORDER BY -priority DESC, seq DESC OFFSET 0
-        ) other
-        WHERE s.queue = job.queue AND s.reserved_for IS NULL LIMIT {MOST_AHEAD}
+        SELECT FROM jobs j
+        WHERE is_ready(j) AND queue = job.queue AND (-priority, seq) < (job.rank, job.seq)
+            AND reserved_for IS NULL
+        ORDER BY -priority DESC, seq DESC LIMIT {MOST_AHEAD}
     ) earlier);
 END $$;
 

@@ -1,10 +1,20 @@
 -- Claiming a batch of jobs, in which the queues of one priority take turns.
+--
+-- When very many queues have jobs, a claim looks at only {MANY_QUEUES} of them at a time. It goes
+-- round them by name, from about where the worker has got to.
 
 -- For each queue, the best rank beyond `beyond` of its ungated jobs and open lanes. It may have
--- nothing of that rank to give, as an open lane may yet prove shut.
-CREATE OR REPLACE FUNCTION queue_ranks(ready subqueue[], with_lanes subqueue[], beyond bigint)
-RETURNS TABLE (queue text, rank bigint) LANGUAGE sql STABLE AS $$
+-- nothing of that rank to give, as a job may be out of scope, and an open lane may yet prove shut.
+CREATE OR REPLACE FUNCTION queue_ranks(
+    queues text[], ready subqueue[], with_lanes subqueue[], beyond bigint
+) RETURNS TABLE (queue text, rank bigint) LANGUAGE sql STABLE AS $$
     SELECT queue, min(rank) FROM (
+        SELECT wanted AS queue, first.rank FROM unnest(queues) wanted, LATERAL (
+            SELECT -priority AS rank FROM jobs j
+            WHERE is_ready(j) AND queue = wanted AND -priority > beyond
+            ORDER BY -priority, seq LIMIT 1
+        ) first WHERE ready IS NULL
+        UNION ALL
         SELECT s.queue, first.rank FROM unnest(ready) s, LATERAL (
             SELECT -priority AS rank FROM jobs WHERE lane = s.subqueue AND -priority > beyond
             ORDER BY -priority, seq LIMIT 1
@@ -17,99 +27,164 @@ RETURNS TABLE (queue text, rank bigint) LANGUAGE sql STABLE AS $$
     ) fronts GROUP BY queue
 $$;
 
--- Works down the priorities. At each, the queues that have it take turns until they run dry.
--- `last_served` is the worker's order of queues.
-CREATE OR REPLACE FUNCTION claim(
-    worker_id text, this_call bigint, names text[], served text[], last_served text[],
-    only_root text, free int, clock bigint, OUT claims json[], OUT wake_in bigint
+-- No ungated job of any queue has a better rank than this.
+CREATE OR REPLACE FUNCTION best_possible_rank() RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN -coalesce((
+        SELECT priority FROM jobs WHERE CASE WHEN lane > 0 THEN priority END > 0
+        ORDER BY priority DESC LIMIT 1
+    ), 0);
+END $$;
+
+-- Notes the queues' settings, and takes the gate lock if they or any lanes call for it. `gated` says
+-- that the lanes need a look, and `behind` that they have more notices to take in.
+CREATE OR REPLACE FUNCTION prepare_to_claim(
+    INOUT c claiming, clock bigint, OUT gated bool, OUT behind bool
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    now bigint := time_by(clock);
-    turn int := (free + {TURNS} - 1) / {TURNS};
-    levels_left int := free + 32;
     limited bool;
-    gated bool;
-    room jsonb;
-    ready subqueue[];
-    with_lanes subqueue[];
-    contested bool;
-    worst bigint := -9223372036854775807;
-    waiting text[];
-    alone bool;
-    cut_short bool := false;
-    most int;
-    bytes bigint := 0;
-    got record;
+    ignored text := pg_advisory_xact_lock_shared(lock_named('queues'));
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(lock_named('queues'));
-    SELECT EXISTS (
-        SELECT FROM queue_settings
-        WHERE concurrency IS NOT NULL AND NOT paused AND (served IS NULL OR name = ANY (served))
-    ), (SELECT jsonb_object_agg(name, 0) FROM queue_settings WHERE paused) INTO limited, room;
-    gated := lanes_need_a_look(worker_id, names, served, only_root, room, now);
+    SELECT bool_or(concurrency IS NOT NULL AND NOT paused AND is_served(name, c)),
+        jsonb_object_agg(name, 0) FILTER (WHERE paused)
+    INTO limited, c.room FROM queue_settings;
+    c.now := time_by(clock);
+    gated := lanes_need_a_look(c);
     IF gated OR limited THEN
         PERFORM pg_advisory_xact_lock(lock_named('gates'));
-        now := time_by(clock);
+        c.now := time_by(clock);
     END IF;
-    IF gated AND apply_notices(free, now) THEN
-        wake_in := 0;
+    IF limited THEN
+        c.room := queue_room();
     END IF;
+    behind := gated AND apply_notices(c.free, c.now);
+    c.in_vain := 0;
+    c.bytes := 0;
+    c.chosen := '{}';
+END $$;
 
+-- About where the worker has got to in going round the queues. It is not the very last that had a
+-- turn, since that may be one that gets urgent jobs all the time.
+CREATE OR REPLACE FUNCTION queue_reached(c claiming) RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT coalesce(c.turns[cardinality(c.turns) - {RECENT_QUEUES}], '')
+$$;
+
+-- The queues in scope that have ungated jobs, or the next {MANY_QUEUES} of them.
+CREATE OR REPLACE FUNCTION next_queues(c claiming) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    reached text := queue_reached(c);
+    queues text[] := ready_queues(c, reached, {MANY_QUEUES});
+BEGIN
+    IF reached = '' OR cardinality(queues) = {MANY_QUEUES} THEN
+        RETURN queues;
+    END IF;
+    RETURN queues || ARRAY(
+        SELECT queue FROM unnest(ready_queues(c, '', {MANY_QUEUES} - cardinality(queues))) queue
+        WHERE queue <= reached COLLATE "C"
+    );
+END $$;
+
+-- Gives each `waiting` queue a turn of up to `most` jobs, of rank `worst` or better. Unless it is
+-- to stop at `one_lap`, those that fill their turns get more.
+CREATE OR REPLACE FUNCTION take_turns(
+    INOUT c claiming, waiting text[], most int, worst bigint, gated_queues text[], one_lap bool
+) LANGUAGE plpgsql AS $$
+DECLARE
+    served text[] := c.served;
+    queue text;
+    again text[];
+    was_free int;
+BEGIN
+    WHILE waiting <> '{}' LOOP
+        again := '{}';
+        FOREACH queue IN ARRAY waiting LOOP
+            EXIT WHEN c.free = 0 OR c.bytes >= {CLAIM_BYTES};
+            was_free := c.free;
+            c.served := ARRAY[queue];
+            c := choose(c, queue, least(most, c.free), worst, queue = ANY (gated_queues));
+            IF c.free = was_free THEN
+                c.in_vain := c.in_vain + 1;
+            ELSE
+                c.turns := array_remove(c.turns, queue) || queue;
+            END IF;
+            IF was_free - c.free = most AND NOT one_lap THEN
+                again := again || queue;
+            END IF;
+        END LOOP;
+        c := start_chosen(c);
+        waiting := again;
+    END LOOP;
+    c.served := served;
+END $$;
+
+-- Works down the priorities. At each, the queues that have it take turns until they run dry.
+CREATE OR REPLACE FUNCTION claim(INOUT c claiming, clock bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    prepared record := prepare_to_claim(c, clock);
+    turn int := (c.free + {TURNS} - 1) / {TURNS};
+    levels_left int := c.free + 32;
+    queues text[];
+    with_lanes subqueue[];
+    gated_queues text[] := '{}';
+    crowded bool;  -- whether there may be more than these `queues`
+    done bigint := -9223372036854775807;  -- the ranks up to this have had their turns
+    best_rank bigint;
+    worst bigint;
+    waiting text[];
+BEGIN
+    c := prepared.c;
     LOOP
-        SELECT array_agg(s) FILTER (WHERE NOT in_lanes), array_agg(s) FILTER (WHERE in_lanes),
-            min((s).queue) <> max((s).queue) AND only_root IS NULL
-        INTO ready, with_lanes, contested FROM (
-            SELECT s, false AS in_lanes FROM ready_subqueues() s
-            UNION ALL
-            SELECT s, true FROM subqueues_at(0) s WHERE gated
-        ) found
-        WHERE in_scope((s).queue, (s).name, (s).reserved_for, worker_id, names, served, room);
-        IF contested IS NOT TRUE THEN
-            EXIT WHEN ready IS NULL AND NOT gated;
-            got := claim_best(
-                worker_id, this_call, names, served, only_root, free, NULL, ready, gated, limited,
-                room, now, bytes
-            );
-            claims := claims || got.claims;
-            wake_in := least(wake_in, got.wake_in);
-            free := free - got.taken;
+        IF c.ready IS NULL AND (c.root IS NOT NULL OR c.in_vain > 8) THEN
+            c.ready := ready_subqueues(c);
+        END IF;
+        IF c.ready IS NULL THEN
+            queues := next_queues(c);
+        ELSE
+            SELECT coalesce(array_agg(s), '{}'), coalesce(array_agg(DISTINCT s.queue), '{}')
+            INTO c.ready, queues FROM unnest(c.ready) s
+            WHERE in_scope(s.queue, s.name, s.reserved_for, c);
+        END IF;
+        crowded := c.ready IS NULL AND cardinality(queues) = {MANY_QUEUES};
+        IF prepared.gated THEN
+            SELECT array_agg(s), coalesce(array_agg(s.queue), '{}') INTO with_lanes, gated_queues
+            FROM subqueues_at(0) s WHERE in_scope(s.queue, s.name, s.reserved_for, c);
+        END IF;
+        EXIT WHEN queues = '{}' AND NOT prepared.gated;
+        IF c.root IS NOT NULL OR (queues || gated_queues)[1] = ALL (queues || gated_queues) THEN
+            c := choose(c, queues[1], c.free, NULL, prepared.gated);
+            c := start_chosen(c);
             EXIT;
         END IF;
 
         -- A queue that is alone at its rank has no rival until it comes down to another's.
-        SELECT array_agg(queue ORDER BY array_position(last_served, queue) NULLS FIRST,
-                queue COLLATE "C") FILTER (WHERE rank = best),
+        SELECT array_agg(queue ORDER BY
+                array_position(c.turns, queue) NULLS FIRST,
+                cardinality(c.turns) >= {ORDER_HEEDED} AND queue <= queue_reached(c) COLLATE "C",
+                queue COLLATE "C"
+            ) FILTER (WHERE rank = best),
+            min(rank),
             CASE WHEN count(*) FILTER (WHERE rank = best) > 1 THEN min(rank)
                 ELSE min(rank) FILTER (WHERE rank > best) - 1 END
-        INTO waiting, worst FROM (
-            SELECT *, min(rank) OVER () AS best FROM queue_ranks(ready, with_lanes, worst)
+        INTO waiting, best_rank, worst FROM (
+            SELECT *, min(rank) OVER () AS best FROM queue_ranks(queues, c.ready, with_lanes, done)
         ) ranked;
-        alone := cardinality(waiting) = 1;
-        WHILE waiting <> '{}' AND free > 0 AND bytes < {CLAIM_BYTES} LOOP
-            most := CASE WHEN alone THEN free ELSE least(turn, free) END;
-            got := claim_best(
-                worker_id, this_call, names, waiting[:1], NULL, most, worst, ready,
-                EXISTS (SELECT FROM unnest(with_lanes) WHERE queue = waiting[1]), limited, room,
-                now, bytes
-            );
-            claims := claims || got.claims;
-            wake_in := least(wake_in, got.wake_in);
-            free := free - got.taken;
-            bytes := got.bytes;
-            IF got.taken > 0 THEN
-                last_served := array_remove(last_served, waiting[1]) || waiting[1];
-            END IF;
-            waiting := waiting[2:] || CASE WHEN got.taken = most THEN waiting[:1] END;
-            cut_short := cut_short OR got.wake_in = 0;
-        END LOOP;
-        levels_left := levels_left - 1;
-        IF cut_short OR levels_left = 0 OR bytes >= {CLAIM_BYTES} THEN
-            wake_in := 0;
-            EXIT;
+        IF NOT crowded THEN
+            done := worst;
+        ELSIF cardinality(waiting) > {RECENT_QUEUES} AND best_rank <= best_possible_rank() THEN
+            waiting := waiting[: cardinality(waiting) - {RECENT_QUEUES}];
+        ELSE  -- The turn may belong to a queue that was not looked at.
+            c.ready := ready_subqueues(c);
+            CONTINUE;
         END IF;
-        EXIT WHEN free = 0 OR worst IS NULL;
+        c := take_turns(
+            c, waiting, CASE WHEN crowded OR cardinality(waiting) > 1 THEN turn ELSE c.free END,
+            worst, gated_queues, crowded
+        );
+        levels_left := levels_left - 1;
+        IF levels_left = 0 OR c.bytes >= {CLAIM_BYTES} THEN
+            c.wake_in := 0;
+        END IF;
+        EXIT WHEN c.free = 0 OR c.wake_in = 0 OR worst IS NULL;
     END LOOP;
-    IF free = 0 THEN
-        wake_in := NULL;
-    END IF;
+    c.wake_in := CASE WHEN c.free = 0 THEN NULL WHEN prepared.behind THEN 0 ELSE c.wake_in END;
 END $$;

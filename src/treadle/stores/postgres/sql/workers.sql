@@ -4,19 +4,21 @@
 -- A worker numbers its tries. This one is `this_call`, and the first try of the same exchange was
 -- `first_call`. The replies to earlier tries were lost, so what they claimed is released. A try
 -- that arrives late, after the worker has given up on it, leaves later tries' claims alone.
-CREATE OR REPLACE FUNCTION exchange(
-    worker_id text, names text[], served text[], last_served text[], only_root text, free int,
-    outcomes jsonb, updates jsonb, active jsonb, first_call bigint, this_call bigint, clock bigint,
-    feedback jsonb
-) RETURNS json LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION exchange(a jsonb, clock bigint) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
+    worker_id text := a->>'worker';
+    outcomes jsonb := a->'outcomes';
+    updates jsonb := a->'updates';
+    feedback jsonb := nullif(a->'feedback', '[]');
+    active jsonb := nullif(a->'active', 'null');
+    first_call bigint := a->>'first_call';
+    this_call bigint := a->>'this_call';
     call bigint := digest(worker_id) # first_call;
     now bigint;
     strays jsonb;
     revoked json;
     busy bool;
-    claims json[];
-    wake_in bigint;
+    c claiming;
 BEGIN
     PERFORM pg_advisory_xact_lock(lock_named('worker ' || worker_id)),
         set_config('treadle.call', call::text, true);
@@ -54,14 +56,21 @@ BEGIN
                 AND is_claimed_by(j, worker_id, (claim->1)::bigint)
         );
     END IF;
-    IF free > 0 AND EXISTS (SELECT FROM worker_leases WHERE id = worker_id) THEN
-        SELECT * INTO claims, wake_in
-        FROM claim(worker_id, this_call, names, served, last_served, only_root, free, clock);
+    c.free := a->>'free';
+    IF c.free > 0 AND is_registered(worker_id) THEN
+        c.worker := worker_id;
+        c.call := this_call;
+        c.names := a->'names';
+        c.served := texts(a->'queues');
+        c.turns := texts(a->'order');
+        c.root := a->>'root';
+        c.caps := texts(a->'caps');
+        c := claim(c, clock);
     END IF;
-    wake_in := CASE WHEN busy THEN 0 ELSE least(wake_in, time_to_next(now, clock)) END;
     RETURN json_build_array(
-        claims, revoked,
-        CASE WHEN first_call = this_call THEN own_events() ELSE events_of_call(call) END, wake_in
+        c.claims, revoked,
+        CASE WHEN first_call = this_call THEN own_events() ELSE events_of_call(call) END,
+        CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END
     );
 END $$;
 
