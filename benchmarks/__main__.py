@@ -26,6 +26,7 @@ from benchmarks.sections import (
     triage,
     triggers,
     variety,
+    waiting,
 )
 
 USUAL = [
@@ -35,6 +36,7 @@ USUAL = [
     variety.batches,
     resolving.resolving,
     signals.signals,
+    waiting.waiting,
     triggers.triggers,
     long_jobs.streams,
     triage.triage,

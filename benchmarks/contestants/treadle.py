@@ -69,6 +69,11 @@ async def timed(sent: float) -> None:
     pong(sent)
 
 
+@app.job(priority=1)
+async def tell_time() -> float:
+    return time.monotonic()
+
+
 @app.job
 async def add_up(orders: list[Order]) -> int:
     return sum(order["id"] for order in orders)

@@ -29,6 +29,7 @@ from treadle.jobs.spec import Spec
 from treadle.model.states import Kind
 from treadle.model.time import Duration, micros
 from treadle.runtime.registry import Registry, Stamp
+from treadle.runtime.watcher import release
 from treadle.stores import DefaultFile, Store
 from treadle.support.errors import UsageError
 from treadle.support.origins import Origin
@@ -141,6 +142,7 @@ class App:
         """End the app's subscriptions and close its own connections. Later use reopens them."""
         while self._subscriptions:
             self._subscriptions.pop().close()
+        release(self.store)
         self.store.close()
 
     # Defining

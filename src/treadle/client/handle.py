@@ -1,7 +1,6 @@
 """The handle of an enqueued job."""
 
-import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from datetime import datetime
 from typing import Generic, TypeVar, cast
 
@@ -28,7 +27,7 @@ from treadle.workflows.results import load_result, whole
 
 R_co = TypeVar("R_co", covariant=True)
 _STREAM_POLL = 0.01
-"""Seconds. The wait starts anew after each value, so a stream keeps polling at this rate."""
+"""Seconds. The wait starts anew after each value, so without hints a stream polls at this rate."""
 
 
 class Handle(Generic[R_co]):
@@ -218,35 +217,29 @@ class Handle(Generic[R_co]):
         return found[0]
 
     def _wait(self, timeout: Duration | None) -> Wait[Ending]:
-        return Wait(self._looking_for_ending(), timeout, self.why, self._store)
+        allowed = not inside_job()  # Otherwise the caller must look for itself, to be refused.
+        return Wait(self._ending, timeout, self.why, self._store, [self.id], for_ending=allowed)
 
     def _waiting_for_output(self, after: str | None, timeout: Duration | None) -> Waiting:
-        stream = Stream(self._store, self.id, after, self._record, self._looking_for_ending())
-        return lambda: Wait(stream.look, timeout, self.why, self._store, shortest=_STREAM_POLL)
+        stream = Stream(self._store, self.id, after, self._record, self._ending)
+        return lambda: Wait(
+            stream.look, timeout, self.why, self._store, stream.hints, shortest=_STREAM_POLL
+        )
 
     def _raise_failure(self, ending: Ending) -> None:
         self._value(ending._replace(result=None))
 
-    def _looking_for_ending(self) -> Callable[[], Ending | None]:
-        timers_at = time.monotonic() + 0.5
-
-        def look() -> Ending | None:
-            nonlocal timers_at
-            if time.monotonic() > timers_at:  # A job expires even if no worker runs.
-                announce(self._store.fire_timers())
-                timers_at = time.monotonic() + 0.5
-            if not (found := self._store.endings([self.id])):
-                raise not_found(self._store, self.id)
-            if found[0].state in FINISHED:
-                return found[0]
-            if inside_job():
-                raise UsageError(
-                    f"waiting for {found[0].name} inside a job holds a worker's slot and can "
-                    "deadlock; make both steps of a workflow, or use job.run(...)"
-                )
-            return None
-
-        return look
+    def _ending(self) -> Ending | None:
+        if not (found := self._store.endings([self.id])):
+            raise not_found(self._store, self.id)
+        if found[0].state in FINISHED:
+            return found[0]
+        if inside_job():
+            raise UsageError(
+                f"waiting for {found[0].name} inside a job holds a worker's slot and can "
+                "deadlock; make both steps of a workflow, or use job.run(...)"
+            )
+        return None
 
     def _value(self, ending: Ending) -> R_co:
         if error := error_of(ending.state, ending.reason, ending.error):

@@ -11,6 +11,7 @@ from treadle.model.time import SECOND
 from treadle.runtime.waiting import Wait
 from treadle.serialization.output import load_row
 from treadle.stores import Store
+from treadle.stores.contract import OUTPUT_MARK
 from treadle.support.errors import UsageError
 
 _PAGE = 1000
@@ -100,10 +101,18 @@ class Stream:
         self._start = _parse_cursor(after, job_id)
         self._position = max(self._start[0] - 1, 0)
         self._ending: Ending | None = None
+        self.hints = [job_id, job_id + OUTPUT_MARK]
+        """Those that concern it. The second is of the root, which a step learns when it looks."""
 
     def look(self) -> list[Output] | Ending | None:
         """The next values; or the job's ending, once there can be no more; or else nothing yet."""
-        if found := self._next_outputs():
+        if not self._rows:
+            job = self._record()
+            self._rows = _Rows(self._store, job)
+            if job.root:
+                self.hints = [job.id, job.root + OUTPUT_MARK]
+                return []  # The next wait has the right hints.
+        if found := self._next_outputs(self._rows):
             return found
         if not self._ending:
             if not (ending := self._ended()) or self._is_stopping(ending):
@@ -121,8 +130,7 @@ class Stream:
         lately = self._store.now() < (job.finished_at or 0) + _LINGER
         return lately and (job.claimed or job.pending > 0)
 
-    def _next_outputs(self) -> list[Output]:
-        rows = self._rows = self._rows or _Rows(self._store, self._record())
+    def _next_outputs(self, rows: _Rows) -> list[Output]:
         first, given = self._start
         found: list[Output] = []
         while not found and (page := rows.read(self._position, _PAGE)):

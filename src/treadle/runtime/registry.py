@@ -22,6 +22,7 @@ from treadle.runtime.context import Context
 from treadle.runtime.framework import Framework
 from treadle.runtime.group_commit import GroupCommit
 from treadle.runtime.running import call_plainly
+from treadle.runtime.watcher import release
 from treadle.stores import Store, open_store
 from treadle.support.errors import UsageError
 from treadle.support.origins import Origin
@@ -83,6 +84,7 @@ class Registry:
         new = open_store(source, namespace, create=create, volatile=self.volatile)
         old, self._store = self._store, new
         self.source, self.namespace = source, namespace
+        release(old)
         old.close()
 
     @property

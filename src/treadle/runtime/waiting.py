@@ -1,12 +1,15 @@
 """Waiting for something in the store, by blocking or on a loop, through any outage."""
 
 import asyncio
+import math
+import threading
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar, cast
 
 from treadle.events.bus import running_loop
 from treadle.model.time import Duration, seconds, spoken
+from treadle.runtime.watcher import POLL, SHORTEST_POLL, UNATTENDED, Waiter, backoff
 from treadle.stores import Store
 from treadle.support.errors import ResultTimeout, StoreUnavailable, UsageError
 from treadle.support.offloading import offload
@@ -15,10 +18,8 @@ T = TypeVar("T")
 
 WORKER_LOOPS: list[asyncio.AbstractEventLoop] = []
 """The event loops on which workers of this process run their jobs."""
-UNATTENDED: set[Store] = set()
-"""The stores of test harnesses that are not running jobs. A wait on one would never end."""
 
-_SHORTEST, _LONGEST = 0.001, 0.1
+_POLL_WITH_HINTS = 1.0
 _UNATTENDED_TIMEOUT = 0.5
 
 
@@ -28,9 +29,10 @@ def refuse_on_worker_loop(call: str, instead: str) -> None:
 
 
 class Wait(Generic[T]):
-    """Polls until `look` gives something: often at first, then ten times a second.
+    """Calls `look` until it gives something: often at first, then seldom, and at any of `hints`.
 
-    `explain` says what is still awaited when the time runs out.
+    `explain` says what is still awaited when the time runs out. With `for_ending`, the one hint is
+    a job's id and `look` gives its `Ending`. The store's watcher then does the polling.
     """
 
     def __init__(
@@ -39,31 +41,43 @@ class Wait(Generic[T]):
         timeout: Duration | None,
         explain: Callable[[], str],
         store: Store | None = None,
-        shortest: float = _SHORTEST,
+        hints: Sequence[str] = (),
+        *,
+        for_ending: bool = False,
+        shortest: float = SHORTEST_POLL,
     ) -> None:
         self._shortest = shortest
         self._store = store
+        self._hints, self._for_ending = hints, for_ending
         self._look = look
         self._explain = explain
-        self._timeout = float("inf") if timeout is None else seconds(timeout, "timeout")
+        self._timeout = math.inf if timeout is None else seconds(timeout, "timeout")
         self._began = time.monotonic()
+        self._has_looked = False
 
     def block(self, method: str) -> T:
-        while (found := self._poll()) is None:
-            refuse_on_worker_loop(f"{method}()", f"use `await ...a{method}()`")
-            time.sleep(self._pause())
-        return found
+        woken = threading.Event()
+        with Waiter(self._store, self._hints, self._for_ending, woken) as waiter:
+            while (found := waiter.ending or self._poll()) is None:
+                refuse_on_worker_loop(f"{method}()", f"use `await ...a{method}()`")
+                _sleep(woken, self._pause(waiter))
+        return cast(T, found)
 
     async def suspend(self) -> T:
-        while (found := await offload(self._poll)) is None:
-            await asyncio.sleep(self._pause())
-        return found
+        woken, loop = asyncio.Event(), asyncio.get_running_loop()
+        with Waiter(self._store, self._hints, self._for_ending, woken, loop) as waiter:
+            if self._for_ending and self._timeout:  # The watcher looks, for many jobs at once.
+                await _asleep(woken, self._pause(waiter))
+            while (found := waiter.ending or await offload(self._poll)) is None:
+                await _asleep(woken, self._pause(waiter))
+        return cast(T, found)
 
     def _poll(self) -> T | None:
         waited = time.monotonic() - self._began
         futile = self._store in UNATTENDED and waited >= min(self._timeout, _UNATTENDED_TIMEOUT)
         try:
-            if (found := self._look()) is not None or not (futile or waited >= self._timeout):
+            found, self._has_looked = self._look(), True
+            if found is not None or not (futile or waited >= self._timeout):
                 return found
             reason = self._explain()
             if futile:
@@ -71,11 +85,36 @@ class Wait(Generic[T]):
                     f"under a Harness nothing runs until run_until_idle() or advance(): {reason}"
                 )
         except StoreUnavailable as error:
+            self._has_looked = False
             if time.monotonic() - self._began < self._timeout:
                 return None
             reason = str(error)
         raise ResultTimeout(f"still waiting after {spoken(self._timeout)}: {reason}")
 
-    def _pause(self) -> float:
+    def _pause(self, waiter: Waiter) -> float:
+        watched = waiter.attend(has_looked=self._has_looked)
         waited = time.monotonic() - self._began
-        return max(0, min(max(self._shortest, waited / 10), _LONGEST, self._timeout - waited))
+        pause = self._timeout - waited
+        if not (watched and self._for_ending):
+            longest = _POLL_WITH_HINTS if waiter.gets_hints else POLL
+            pause = min(pause, backoff(waited, self._shortest, longest))
+        return max(0, pause)
+
+
+def _sleep(woken: threading.Event, pause: float) -> None:
+    # On Windows, Ctrl-C does not end the main thread's wait for an event.
+    longest = POLL if threading.current_thread() is threading.main_thread() else 3600
+    until = time.monotonic() + pause
+    while not woken.wait(min(pause, longest)) and (pause := until - time.monotonic()) > 0:
+        pass
+    woken.clear()
+
+
+async def _asleep(woken: asyncio.Event, pause: float) -> None:
+    timer = asyncio.get_running_loop().call_later(pause, woken.set) if pause < math.inf else None
+    try:
+        await woken.wait()
+    finally:
+        woken.clear()
+        if timer:
+            timer.cancel()

@@ -15,7 +15,7 @@ from treadle.events import bus
 from treadle.model.records import Query
 from treadle.model.states import State
 from treadle.model.time import Duration, instant, micros, moment, system_clock
-from treadle.runtime.waiting import UNATTENDED
+from treadle.runtime.watcher import UNATTENDED, release
 from treadle.stores import Store, open_store
 from treadle.support.errors import UsageError
 from treadle.support.offloading import offload
@@ -74,6 +74,7 @@ class Harness:
     def __exit__(self, *_: object) -> None:
         self._open = False
         UNATTENDED.discard(self._entered())
+        release(self._entered())
         self.app._registry.store = self._replaced
         self.app._registry.follow_in_test = self._replaced_follower
         self.app._registry.declare_in_test = self._replaced_declarer

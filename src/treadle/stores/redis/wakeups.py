@@ -1,13 +1,14 @@
 """Hearing what scripts publish."""
 
+import socket
 import time
 from typing import Any
 
 from treadle.stores.listener import Subscription
 from treadle.stores.redis.server import REPLY_TIMEOUT
 
-_POLL = 0.2
-"""Seconds that it waits for a message at a time, and so how long it takes to stop."""
+_POLL = 0.5
+"""Seconds that it waits for a message at a time."""
 
 
 class Channel(Subscription):
@@ -36,7 +37,9 @@ class Channel(Subscription):
             self._await("pong")
 
     def interrupt(self) -> None:
-        """redis-py has no way, so `receive` never waits long."""
+        # redis-py has no public way. Should this one stop working, `receive` ends by itself.
+        if link := getattr(self._pubsub.connection, "_sock", None):
+            link.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._pubsub.close()

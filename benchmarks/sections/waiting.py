@@ -1,0 +1,103 @@
+"""Callers that wait for results."""
+
+import asyncio
+import random
+import statistics
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from benchmarks.contestants import treadle as jobs
+from benchmarks.contestants.treadle import app
+from benchmarks.sections import percentile
+from benchmarks.sections.alone import connected, count, fill, rate
+from treadle import JobCancelled, State
+
+
+def waiting(venue):
+    """The CPU of a process in which 5,000 coroutines or 500 threads wait for results. Then, while
+    the 5,000 wait, the time from a job's last line until its `result()` returns: with the worker in
+    another process, in this one, and in another that drains a backlog meanwhile. Last, the rate of
+    a drain beside the 5,000, as a share of its rate with nobody waiting."""
+    many, samples = venue.scaled(5000), venue.scaled(100, 2)
+    backlog = venue.scaled(100_000)
+    with connected(venue) as arena:
+        with on_threads(many // 10):
+            yield "Idle CPU, 500 threads", "%", own_cpu(venue)
+        with on_a_loop(many):
+            yield "Idle CPU, 5,000 coroutines", "%", own_cpu(venue)
+            for _ in venue.rounds:
+                with app.worker():
+                    yield from delays("Same process", range(samples))
+                worker = arena.worker()
+                yield from delays("Another process", range(samples))
+                worker.stop()
+                fill(backlog)
+                worker = arena.worker()
+                yield from delays("During a drain", iter(lambda: count(State.QUEUED), 0))
+                worker.stop()
+    for _ in venue.rounds:
+        rates = []
+        for waiters in (many, 0):
+            with connected(venue) as arena, on_a_loop(waiters):
+                fill(backlog // 2)
+                rates.append(rate(arena, backlog // 2))
+        yield "Drain beside 5,000 waiters", "%", 100 * rates[0] / rates[1]
+
+
+def own_cpu(venue):
+    seconds = max(0.1, 5 * venue.options.scale)
+    time.sleep(seconds / 2)
+    before = time.process_time()
+    time.sleep(seconds)
+    return 100 * (time.process_time() - before) / seconds
+
+
+def delays(label, turns):
+    gaps = random.Random(0)
+
+    def delay():
+        time.sleep(gaps.uniform(0.005, 0.015))
+        ended = jobs.tell_time.enqueue().result()
+        return 1000 * (time.monotonic() - ended)
+
+    times = [delay(), *(delay() for _ in turns)]
+    yield f"{label}, p50", "ms", statistics.median(times)
+    yield f"{label}, p95", "ms", percentile(times, 95)
+
+
+@contextmanager
+def not_due(total):
+    """Jobs that end only when they are cancelled, at the end of the block."""
+    later = jobs.add_one.using(delay=3600)
+    handles = app.enqueue_many(map(later.bind, range(total)))
+    try:
+        yield handles
+    finally:
+        if handles:
+            app.store.cancel_many([handle.id for handle in handles], handles[0].id, "requested")
+
+
+@contextmanager
+def on_threads(total):
+    with ThreadPoolExecutor(max(1, total)) as threads, not_due(total) as handles:
+        for handle in handles:
+            threads.submit(handle.result)
+        yield
+
+
+@contextmanager
+def on_a_loop(total):
+    async def wait_for(handle):
+        with suppress(JobCancelled):
+            await handle.aresult()
+
+    async def wait_for_all():
+        await asyncio.gather(*map(wait_for, handles))
+
+    with not_due(total) as handles:
+        thread = threading.Thread(target=lambda: asyncio.run(wait_for_all()))
+        thread.start()
+        yield
+    thread.join()
