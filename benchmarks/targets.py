@@ -109,6 +109,13 @@ TARGETS = [
     Target("Failure to trigger, p99", "triggers", "Failure to trigger, p99", most=50),
     Target("Idle CPU, with a trigger", "triggers", "Idle CPU, with a trigger", most=1),
 
+    Target("Idle CPU, 5,000 waiters", "waiting", "Idle CPU, 5,000 coroutines", most=2),
+    *(
+        Target(f"End to `result()`: {line.lower()}", "waiting", f"{line}, p50", most=10)
+        for line in ("Same process", "Another process", "During a drain")
+    ),
+    Target("Drain beside 5,000 waiters", "waiting", "Drain beside 5,000 waiters", least=85),
+
     Target("Search 100,000 failed jobs", "triage", "Search by argument", most=2),
     Target("Redrive 100,000", "triage", "Redrive 100,000", most=10),
 

@@ -71,7 +71,7 @@ async def timed(sent: float) -> None:
 
 @app.job(priority=1)
 async def tell_time() -> float:
-    return time.monotonic()
+    return time.time()
 
 
 @app.job

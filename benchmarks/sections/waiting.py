@@ -17,9 +17,10 @@ from treadle import JobCancelled, State
 
 def waiting(venue):
     """The CPU of a process in which 5,000 coroutines or 500 threads wait for results. Then, while
-    the 5,000 wait, the time from a job's last line until its `result()` returns: with the worker in
-    another process, in this one, and in another that drains a backlog meanwhile. Last, the rate of
-    a drain beside the 5,000, as a share of its rate with nobody waiting."""
+    the 5,000 wait, the time until a job's `result()` returns: from its `finished_at`, which is when
+    the commit of its result began, and from its last line. The worker is in this process, in
+    another, or in another that drains a backlog meanwhile. Last, the rate of a drain beside the
+    5,000, as a share of its rate with nobody waiting."""
     many, samples = venue.scaled(5000), venue.scaled(100, 2)
     backlog = venue.scaled(100_000)
     with connected(venue) as arena:
@@ -59,12 +60,13 @@ def delays(label, turns):
 
     def delay():
         time.sleep(gaps.uniform(0.005, 0.015))
-        ended = jobs.tell_time.enqueue().result()
-        return 1000 * (time.monotonic() - ended)
+        last_line, now = (handle := jobs.tell_time.enqueue()).result(), time.time()
+        return 1000 * (now - handle.status().finished_at.timestamp()), 1000 * (now - last_line)
 
-    times = [delay(), *(delay() for _ in turns)]
-    yield f"{label}, p50", "ms", statistics.median(times)
-    yield f"{label}, p95", "ms", percentile(times, 95)
+    from_end, from_last_line = zip(delay(), *(delay() for _ in turns), strict=True)
+    yield f"{label}, p50", "ms", statistics.median(from_end)
+    yield f"{label}, p95", "ms", percentile(from_end, 95)
+    yield f"{label}, from the last line, p50", "ms", statistics.median(from_last_line)
 
 
 @contextmanager

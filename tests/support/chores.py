@@ -1,6 +1,7 @@
 """Jobs for tests with real worker processes. They tell what they do in files."""
 
 import asyncio
+import contextvars
 import ctypes
 import os
 import signal
@@ -158,6 +159,12 @@ def fork(folder: Path) -> None:
             os._exit(0)
     mark(folder / "forked", pid)
     hold_until_go(folder)
+
+
+@app.job(executor="process", retry=Retry(delay=0, on=lambda error: isinstance(error, KeyError)))
+def await_in_child(n: int) -> int:
+    """The job itself may not wait, but code outside its context may, as on a thread."""
+    return contextvars.Context().run(square.using(delay=0.1).enqueue(n).result, 30)
 
 
 @app.job(executor="process", retry=Retry(delay=0, on=lambda error: isinstance(error, KeyError)))

@@ -155,15 +155,15 @@ class _Watcher:
 
     def _hear(self, text: str | None) -> None:
         if text is None:
-            self.hearing, concerned = None, self._everybody()
+            concerned = self._everybody()
         else:
-            self.hearing, self._heard_at = True, time.monotonic()
             concerned = self._waiting_for(self._waiters.keys() & text.split())
+            self._heard_at = time.monotonic()
+        with _lock:
+            self._due.update(_jobs_of(concerned))
+            self.hearing = None if text is None else True
         if concerned:
-            with _lock:
-                self._due.update(_jobs_of(concerned))
-            if self._due:
-                self._nudged.set()
+            self._nudged.set()
             _wake(waiter for waiter in concerned if not waiter.for_ending)
 
     # Its own thread
