@@ -58,19 +58,22 @@ class Wait(Generic[T]):
     def block(self, method: str) -> T:
         woken = threading.Event()
         with Waiter(self._store, self._hints, self._for_ending, woken) as waiter:
-            while (found := waiter.ending or self._poll()) is None:
+            while (found := self._given(waiter) or self._poll()) is None:
                 refuse_on_worker_loop(f"{method}()", f"use `await ...a{method}()`")
                 _sleep(woken, self._pause(waiter))
-        return cast(T, found)
+        return found
 
     async def suspend(self) -> T:
         woken, loop = asyncio.Event(), asyncio.get_running_loop()
         with Waiter(self._store, self._hints, self._for_ending, woken, loop) as waiter:
             if self._for_ending and self._timeout:  # The watcher looks, for many jobs at once.
                 await _asleep(woken, self._pause(waiter))
-            while (found := waiter.ending or await offload(self._poll)) is None:
+            while (found := self._given(waiter) or await offload(self._poll)) is None:
                 await _asleep(woken, self._pause(waiter))
-        return cast(T, found)
+        return found
+
+    def _given(self, waiter: Waiter) -> T | None:
+        return cast("T | None", waiter.ending)
 
     def _poll(self) -> T | None:
         waited = time.monotonic() - self._began

@@ -163,7 +163,8 @@ class _Watcher:
             self._due.update(_jobs_of(concerned))
             self.hearing = None if text is None else True
         if concerned:
-            self._nudged.set()
+            if self._due:
+                self._nudged.set()
             _wake(waiter for waiter in concerned if not waiter.for_ending)
 
     # Its own thread
