@@ -4,7 +4,8 @@ import os
 import threading
 import time
 import weakref
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from time import sleep
 
@@ -177,6 +178,8 @@ class _Connection:
         # Otherwise a statement with a LIMIT parameter is planned afresh every time it runs.
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         connection.set_busy_handler(self._keep_trying)
+        if not self._path and self._create:
+            _copy_empty_store(connection, self._namespace)
         with connection:
             if self._version(session) == 0 and not self._create:
                 raise not_created(self.location, self._namespace)
@@ -208,18 +211,13 @@ class _Connection:
 
     def _migrate(self, session: Session) -> None:
         connection = session.connection
-        if self._path and not connection.pragma("auto_vacuum"):
+        if not connection.pragma("auto_vacuum"):
             # Only a rewrite makes a file shrink from now on. It also drops what format 1 deleted.
             with suppress(apsw.FullError):  # The jobs must open even if a copy has no room.
                 connection.execute("PRAGMA auto_vacuum = FULL; VACUUM")
         connection.execute("BEGIN IMMEDIATE")
         # Read again under the lock: another process may have been first.
-        done = self._version(session)
-        connection.pragma("application_id", APPLICATION_ID)
-        migrations = [sql for _, sql in sources(PACKAGE, "migrations")]
-        for version, sql in enumerate(migrations[done:], done + 1):
-            connection.execute(qualified(sql, self._namespace))
-            session.run("set_version", version)
+        _run_migrations(session, self._namespace, self._version(session))
         connection.execute("COMMIT")
 
     def _version(self, session: Session) -> int:
@@ -259,6 +257,29 @@ class Database:
         if self._path:
             self._reader.close()
             self._writer.close()
+
+
+def _run_migrations(session: Session, namespace: str, done: int) -> None:
+    session.connection.pragma("application_id", APPLICATION_ID)
+    migrations = [sql for _, sql in sources(PACKAGE, "migrations")]
+    for version, sql in enumerate(migrations[done:], done + 1):
+        session.connection.execute(qualified(sql, namespace))
+        session.run("set_version", version)
+
+
+def _copy_empty_store(connection: apsw.Connection, namespace: str) -> None:
+    """Each `job.run()` has a new store in memory, and migrating that would be most of its time."""
+    with closing(apsw.Connection(":memory:")) as source:
+        source.deserialize("main", _empty_store(namespace))  # Such a database stops at 1 GiB.
+        with connection.backup("main", source, "main") as backup:
+            backup.step()
+
+
+@lru_cache(maxsize=4)
+def _empty_store(namespace: str) -> bytes:
+    with closing(apsw.Connection(":memory:")) as connection:
+        _run_migrations(Session(connection, namespace), namespace, 0)
+        return connection.serialize("main")
 
 
 def _foreign(location: str) -> UsageError:
