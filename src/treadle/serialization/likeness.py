@@ -27,7 +27,7 @@ _MAY_HOLD_NAN = re.compile(rb"G[\x7f\xff][\xf0-\xff]").search
 _DEEPEST = 10
 """`comparison` asks again at each level of a value that differs, so this bounds the wasted work."""
 _EQUAL_IS_ENOUGH = (date, timedelta, UUID)
-_FIELDS_SET = attrgetter("__pydantic_fields_set__")
+_DICT, _FIELDS_SET = attrgetter("__dict__"), attrgetter("__pydantic_fields_set__")
 _HIDDEN = attrgetter("__pydantic_extra__"), attrgetter("__pydantic_private__")
 
 
@@ -59,11 +59,12 @@ def alike(sent: object, back: object, depth: int = 0) -> bool:
     written = pickler.written
     try:
         pickler.dump(sent)
-        middle = len(written)
+        pickled = b"".join(written)
+        written.clear()
         pickler.dump(back)
     except (pickle.PicklingError, ValueError, RecursionError):
         return False
-    same, pickled = written[:middle] == written[middle:], b"".join(written[:middle])
+    same = pickled == b"".join(written)
     written.clear()
     _idle_picklers.append(pickler)
     if not same or (_MAY_HOLD_NAN(pickled) and pickle.loads(pickled) != back):
@@ -121,7 +122,7 @@ def _of_one_class(kind: Any, sent: Sequence[Any], back: Sequence[Any], depth: in
     if dataclasses.is_dataclass(kind):
         return _of_dataclasses(kind, sent, back, depth)
     if issubclass(kind, BaseModel) and agree(_FIELDS_SET):
-        own, others = list(map(vars, sent)), list(map(vars, back))
+        own, others = list(map(_DICT, sent)), list(map(_DICT, back))
         has_state = set(map(len, own)) != {len(kind.__pydantic_fields__)} or any(
             any(map(hidden, side)) for hidden in _HIDDEN for side in (sent, back)
         )
