@@ -241,6 +241,35 @@ def test_a_write_through_the_keeper_raises_and_takes_types_as_a_direct_one(app):
     assert [queue.name for queue in app.store.queues() if queue.paused] == ["mail"]
 
 
+@one_store
+def test_the_keeper_opens_the_store_before_any_job_needs_it(app):
+    before = set(keepers())
+    with app.worker():
+        [keeper] = eventually(lambda: set(keepers()) - before)
+        eventually(lambda: app.store.location in [file.path for file in keeper.open_files()])
+
+
+@one_store
+def test_exchanges_through_the_keeper_follow_the_scope_and_carry_large_documents(app):
+    running, go = threading.Event(), threading.Event()
+
+    @app.job
+    def wait() -> None:
+        running.set()
+        go.wait(60)
+
+    text = 'ü"\\🧵' * 100_000
+    with app.worker():
+        wait.enqueue()
+        assert running.wait(30)
+        try:
+            for name in ("late", "later"):
+                echo = app.job(lambda text: text, name=name)
+                assert echo.enqueue(text).result(timeout=30) == text
+        finally:
+            go.set()
+
+
 @pytest.mark.stores("redis")
 def test_a_keeper_that_has_loaded_a_store_gives_the_memory_back(app, monkeypatch):
     monkeypatch.setattr("treadle.worker.keeper.process._SHED_AFTER", 0)

@@ -227,7 +227,7 @@ class Worker:
         self._starvation = Starvation(self.id, self._running_here)
         keeper = Keeper(store, self.id, self._lease, self._starvation.starved)
         parts.callback(keeper.close)
-        writes = KeeperWrites(
+        writes = self._writes = KeeperWrites(
             keeper, self._stepping,
             lambda: bool(dispatcher.calling_listeners or self._running_here()),
         )  # fmt: skip
@@ -342,6 +342,7 @@ class Worker:
                 dispatcher.wait(pause)
 
     def _step(self, dispatcher: Dispatcher) -> float:
+        self._writes.warm_up()
         try:
             with self._stepping:
                 stopping = dispatcher.only_callbacks = self.stopping

@@ -12,10 +12,9 @@ from treadle.stores.contract import CLAIM_BYTES, TURNS
 from treadle.stores.sqlite.lanes import Lanes
 from treadle.stores.sqlite.ledger import Ledger, make_event
 from treadle.stores.sqlite.ready import Head, Ready
+from treadle.stores.sqlite.statements import LARGE
 
 _MOST_EMPTY_LEVELS = 32
-_LARGE = 2000
-"""Bytes from which a payload is fetched by itself, rather than escaped into its batch's JSON."""
 _PAYLOAD = Claim._fields.index("payload")
 _make_claim = partial(tuple.__new__, Claim)
 
@@ -36,8 +35,8 @@ def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Cl
 
 
 def _claims(ledger: Ledger, jobs: Sequence[Head]) -> list[Claim]:
-    rows = ledger.sql.json("claims", [job.seq for job in jobs], _LARGE)
-    if large := {job.seq: row for job, row in zip(jobs, rows, strict=True) if job.size > _LARGE}:
+    rows = ledger.sql.json("claims", [job.seq for job in jobs], LARGE)
+    if large := {job.seq: row for job, row in zip(jobs, rows, strict=True) if job.size > LARGE}:
         for seq, payload in ledger.sql.rows("payloads", list(large)):
             large[seq][_PAYLOAD] = payload
     claims: list[Claim] = list(map(_make_claim, rows))

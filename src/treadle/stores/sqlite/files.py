@@ -50,12 +50,18 @@ class _Descriptor:
         self._file = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
         self.number = self._file.fileno()
         self._identity = os.fstat(self.number)
+        self._link = f"/proc/self/fd/{self.number}"
 
     def __del__(self) -> None:
         with suppress(AttributeError):  # It could not be opened.
             self._file.close()
 
     def is_at(self, path: str) -> bool:
+        # Once somebody has read a file's times, Linux keeps them more exactly, which makes the next
+        # commit a third slower. So a `stat` is the last resort.
+        with suppress(OSError):
+            if os.readlink(self._link) == path:  # noqa: PTH115
+                return True
         try:
             return os.path.samestat(os.stat(path), self._identity)  # noqa: PTH116
         except FileNotFoundError:

@@ -23,7 +23,7 @@ from treadle.model.states import ATTEMPT_PHASES, RETRYING, Phase, State
 from treadle.model.time import Micros
 from treadle.stores.constants import BATCH
 from treadle.stores.sqlite.events import write_events
-from treadle.stores.sqlite.statements import Session
+from treadle.stores.sqlite.statements import LARGE, Session
 from treadle.stores.sqlite.tallies import Move, refresh_subqueues, save_counts
 from treadle.support.batching import batches
 from treadle.support.documents import as_json
@@ -238,7 +238,7 @@ class Ledger:
             self.events.append(
                 make_event((succeeded, kind, job_id, name, attempt, None, None, None))
             )
-        self.sql.feed("save_endings", results, succeeded, None, False, self.now)
+        self._save_endings(results, succeeded, None, False)
         return others
 
     def write(self, row: Row, **columns: object) -> None:
@@ -286,8 +286,8 @@ class Ledger:
             sql.feed("insert_inputs", [_inputs(*entry) for entry in self._new])
             self._new.clear()
         if self._endings:
-            for (state, reason, claimed), results in self._endings.items():
-                sql.feed("save_endings", results, state, reason, claimed, self.now)
+            for ending, results in self._endings.items():
+                self._save_endings(results, *ending)
             self._endings.clear()
         if self._changed:
             sql.feed("save_rows", list(map(_saved, self._changed)))
@@ -311,6 +311,15 @@ class Ledger:
             save_counts(self.sql, self.moves, self.now)
         if self.events:
             write_events(self.sql, self.events, self.now)
+
+    def _save_endings(self, results: list[_Result], *ending: object) -> None:
+        small = []
+        for seq, result in results:
+            if result and len(result) > LARGE:
+                self.sql.rows("save_ending", result, *ending, self.now, seq)
+            else:
+                small.append((seq, result))
+        self.sql.feed("save_endings", small, *ending, self.now)
 
     def _inserted(self, row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
         if row.finished_at is None and not row.closing:  # No update need follow the insert.

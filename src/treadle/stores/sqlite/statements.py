@@ -23,6 +23,8 @@ from treadle.support.documents import as_json
 PACKAGE = "treadle.stores.sqlite"
 KEPT_PREPARED = 300
 """How many statements a connection keeps prepared. One that is fed has a text for each size."""
+LARGE = 4000
+"""The size from which a document is worth a step of its own, rather than copies in a batch."""
 _MOST_ITEMS = 128
 _COLLECTIONS = (list, tuple, dict, set, frozenset)
 

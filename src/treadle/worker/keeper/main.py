@@ -1,7 +1,7 @@
 """The keeper's own program. `process` is the worker's side.
 
-It reads pickled messages from its standard input, and ends when that does. Most keepers are never
-needed, so it imports a store only when it has something to write.
+It reads pickled messages from its standard input, and ends when that does. A keeper that only
+guards a lease is seldom needed, so it imports a store only when it has something to write.
 """
 
 import os
@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
@@ -115,18 +115,22 @@ def _accept_channels(orders: Orders) -> None:
 
 def _serve_writes(orders: Orders, descriptor: int) -> None:
     """Whatever goes wrong with a message, the socket closes and the worker does that write."""
-    with socket.socket(fileno=descriptor) as channel:
+    with socket.socket(fileno=descriptor) as connected:
         store = _store(orders)
-        from treadle.worker.keeper import wire
+        from treadle.worker.keeper.wire import Channel
 
-        with suppress(EOFError, OSError, pickle.PickleError), channel.makefile("rb") as requests:
+        with (
+            suppress(EOFError, OSError, pickle.PickleError),
+            closing(Channel(connected)) as channel,
+        ):
             while True:
-                operation, args, kwargs = wire.RequestReader(requests).load()
+                operation, args, kwargs = channel.read_request()
                 try:
-                    answer = wire.answer(getattr(store, operation)(*args, **kwargs))
+                    result = getattr(store, operation)(*args, **kwargs)
                 except Exception as error:
-                    answer = wire.answer(None, error)
-                channel.sendall(answer)
+                    channel.send_answer(None, error)
+                else:
+                    channel.send_answer(result)
 
 
 if __name__ == "__main__":

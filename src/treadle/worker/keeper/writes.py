@@ -12,11 +12,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from treadle.worker.keeper import wire
 from treadle.worker.keeper.process import Keeper
+from treadle.worker.keeper.wire import Answer, Channel
 
-_MOST_WAITING = 0.1
-"""Seconds, in all. It is about what the keeper needs to load the store."""
+_LOAD_TIME = 0.1
+"""About the seconds that the keeper needs to load the store."""
 _SLOW_WRITE, _DISTRUST_FOR = 0.25, 60.0
 """Seconds. Once a write in this process has been slow, the keeper makes them all for a while."""
 _POLL = 0.001
@@ -27,8 +27,7 @@ _MOST_IDLE = 8
 class KeeperWrites:
     """A `Writer` that has the keeper make each write that comes while a job is running.
 
-    Between jobs a write is made here, which is faster. At first it even waits a little for jobs to
-    end, so that a short-lived worker need not wait for its keeper to load.
+    Between jobs a write is made here, which is faster.
     """
 
     def __init__(
@@ -40,8 +39,10 @@ class KeeperWrites:
         self._jobs_running = jobs_running
         self._pid = os.getpid()
         self._local_from = 0.0
-        self._may_wait = _MOST_WAITING
-        self._idle: list[_Channel] = []
+        self._idle: list[Channel] = []
+        self._used = self._loaded = False
+        self._loading: Channel | None = None
+        """It carries the keeper's first write, which changes nothing."""
 
     def __call__(
         self,
@@ -52,6 +53,7 @@ class KeeperWrites:
     ) -> Any:
         if os.getpid() != self._pid:  # A forked process must not talk on its parent's sockets.
             return here()
+        self._used = True
         if time.monotonic() >= self._local_from and self._hold_jobs_back():
             waited = _time_waited()
             try:
@@ -68,68 +70,74 @@ class KeeperWrites:
             raise error
         return result
 
+    def warm_up(self) -> None:
+        """For the claim loop to call before each exchange. It has the keeper load the store before
+        any write needs that. Meanwhile it waits for running jobs, since short ones end sooner."""
+        while self._used and not self._loaded and self._is_loading() and self._jobs_running():
+            time.sleep(_POLL)
+
     def close(self) -> None:
+        self._stop_loading()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
     def _hold_jobs_back(self) -> bool:
-        """Take `starting_jobs` and wait for running jobs to end. If that takes long, give up."""
-        give_up = time.monotonic() + self._may_wait
-        if self._starting_jobs.acquire(timeout=self._may_wait):
-            try:
-                while (running := self._jobs_running()) and time.monotonic() < give_up:
-                    time.sleep(_POLL)
-            except BaseException:
+        """Take `starting_jobs` if no job is running."""
+        if not self._starting_jobs.acquire(timeout=0 if self._loaded else _LOAD_TIME):
+            return False
+        running = True
+        try:
+            running = self._jobs_running()
+        finally:
+            if running:
                 self._starting_jobs.release()
-                raise
-            if not running:
-                self._may_wait = max(0, give_up - time.monotonic())
+        return not running
+
+    def _is_loading(self) -> bool:
+        """Have the keeper load the store, and say whether it is still at that."""
+        with suppress(OSError):
+            if not self._loading:
+                self._loading = Channel(self._keeper.channel())
+                self._loading.send_request("wake", [[]], {})
+            if not self._loading.is_readable():
                 return True
-            self._starting_jobs.release()
-        self._may_wait = 0
+        self._stop_loading()
         return False
 
-    def _ask(
-        self, operation: str, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Any, Exception | None] | None:
+    def _stop_loading(self) -> None:
+        self._loaded = True
+        if self._loading:
+            self._loading.close()
+
+    def _ask(self, operation: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Answer | None:
         """`None` if there is no keeper, or it could not be given the request."""
         with suppress(OSError, EOFError, pickle.PickleError, TypeError, AttributeError):
-            message, channel = wire.request(operation, args, kwargs), self._take_channel()
+            channel = self._take_channel()
             try:
-                reply: tuple[Any, Exception | None] = channel.ask(message)
-            except BaseException:  # After a Ctrl-C, the next caller would get this one's reply.
+                channel.send_request(operation, args, kwargs)
+                answer = channel.read_answer()
+            except BaseException:  # After a Ctrl-C, the next caller would get this one's answer.
                 channel.close()
-                self.close()  # If the keeper has died, the other sockets are of no use either.
+                self._close_idle()  # If the keeper has died, the others are of no use either.
                 raise
             if len(self._idle) < _MOST_IDLE:
                 self._idle.append(channel)
             else:
                 channel.close()
-            return reply
+            return answer
         return None
 
-    def _take_channel(self) -> "_Channel":
+    def _take_channel(self) -> Channel:
         try:
             return self._idle.pop()
         except IndexError:
-            return _Channel(self._keeper)
+            return Channel(self._keeper.channel())
 
 
 def _time_waited() -> float:
     """A clock that runs while this thread does not."""
     return time.monotonic() - time.thread_time()
-
-
-class _Channel:
-    def __init__(self, keeper: Keeper) -> None:
-        self._socket = keeper.channel()
-        self._replies = self._socket.makefile("rb")
-
-    def ask(self, message: bytes) -> Any:
-        self._socket.sendall(message)
-        return pickle.load(self._replies)
-
-    def close(self) -> None:
-        self._replies.close()
-        self._socket.close()

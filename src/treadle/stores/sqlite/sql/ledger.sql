@@ -48,10 +48,14 @@ FROM item WHERE job.seq = item.seq
 
 -- name: save_endings
 WITH item (seq, result) AS ({items})
-UPDATE [jobs] AS job SET
-    state = ?, reason = ?, claimed = ?, finished_at = ?, deadline = NULL, wake_at = NULL,
-    error = NULL, result = item.result
-FROM item WHERE job.seq = item.seq
+UPDATE [jobs] AS job SET result = item.result, {ending} FROM item WHERE job.seq = item.seq
+
+-- name: save_ending
+-- The statement above would copy a large result twice more.
+UPDATE [jobs] SET result = ?, {ending} WHERE seq = ?
+
+-- name: ending
+state = ?, reason = ?, claimed = ?, finished_at = ?, deadline = NULL, wake_at = NULL, error = NULL
 
 -- name: save_column
 WITH item (seq, new) AS ({items})
