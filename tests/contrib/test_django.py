@@ -96,6 +96,36 @@ def test_the_worker_command_stops_cleanly_on_a_signal(tmp_path):
     assert worker.returncode == 0
 
 
+@pytest.mark.stores("sqlite", "postgres")
+def test_every_command_knows_the_projects_tasks_and_store(project, tmp_path):
+    def treadle(*arguments, **options):
+        return project.manage("treadle", *arguments, **options)
+
+    project.manage("migrate", "--run-syncdb")
+    job = treadle("enqueue", "write_in_child", "--note", "hi", "--settings=settings").stdout.strip()
+    treadle("worker", "--burst", "--processes", "1", "--backend", "default")
+    assert json.loads(treadle("jobs", "show", job, "--json").stdout)["state"] == "succeeded"
+    assert treadle("run", "shop.tasks:write", "--note", "there").stdout == "there\n"
+
+
+def test_the_command_has_help_refuses_clearly_and_goes_by_the_settings(tmp_path):
+    project = Project(tmp_path, options={"NAMESPACE": "shop"})
+    project.environment["TREADLE_NAMESPACE"] = "other"
+    usage = project.manage("help", "treadle").stdout
+    assert "manage.py treadle" in usage and "schedules" in usage and "--backend" in usage
+    refusal = project.manage("treadle", "--backend", "nope", "jobs", "list", status=2).stderr
+    assert "'nope'" in refusal and "Traceback" not in refusal
+    project.manage("treadle", "enqueue", "shop.tasks.write", "--note", "hi")
+    call = "__import__('django').core.management.call_command"
+    counting = f"{call}('treadle', 'jobs', 'count', stdout=(out := __import__('io').StringIO()))"
+    assert project.evaluate(f"[{counting}, out.getvalue(), app.jobs.count()]") == [None, "1\n", 1]
+
+
+def test_the_dashboard_is_for_staff_under_wsgi_and_asgi(tmp_path):
+    done = Project(tmp_path).manage("test", "staff_site.tests", "--settings=staff_site.settings")
+    assert "Ran 0 tests" not in done.stderr
+
+
 def test_a_misspelt_option_is_named(tmp_path):
     project = Project(tmp_path, options={"url": "memory://"})
     assert "has no option 'url'" in project.manage("shell", "-c", IMPORTS, status=1).stderr

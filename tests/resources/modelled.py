@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-from treadle import App
+from tests.support.waiting import eventually
+from treadle import App, current
 
-app = App("memory://")
+app = App(os.environ.get("TREADLE_URL", "memory://"))
 loaded = []
 hoard = []
 
@@ -29,4 +30,12 @@ def other() -> int:
 @app.job(executor="process")
 def leak(megabytes: int) -> int:
     hoard.append(b"x" * megabytes * 10**6)
+    return os.getpid()
+
+
+@app.job
+def leak_here(megabytes: int, until: Path | None = None) -> int:
+    hoard.append(b"x" * megabytes * 10**6)
+    if until:
+        eventually(lambda: current().stopping and until.exists(), 120)
     return os.getpid()

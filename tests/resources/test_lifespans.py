@@ -209,17 +209,6 @@ def test_wrong_jobs_are_refused_and_a_misspelled_name_is_reported(app, trail, ca
     assert "is for 'ml.on_lop'" in warning and "Did you mean 'ml.on_loop'" in warning
 
 
-@pytest.fixture
-def modelled(monkeypatch, tmp_path):
-    from tests.resources import modelled, models  # noqa: F401
-
-    (tmp_path / "trail").touch()
-    monkeypatch.setenv("TRAIL", str(tmp_path / "trail"))
-    modelled.app.connect("memory://")
-    yield modelled
-    modelled.app.close()
-
-
 def test_one_child_opens_it_gets_its_jobs_and_is_kept(modelled, tmp_path, monkeypatch):
     embed, other = modelled.embed, modelled.other
     with modelled.app.worker() as worker:

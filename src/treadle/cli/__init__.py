@@ -6,7 +6,9 @@ import re
 import sys
 import threading
 from collections.abc import Sequence
+from importlib import metadata
 from itertools import pairwise
+from typing import Annotated
 
 import typer
 
@@ -21,7 +23,8 @@ from treadle.cli import (
     watching,
     working,
 )
-from treadle.cli.output import complain
+from treadle.cli.invocation import Invocation, invocation
+from treadle.cli.output import complain, say
 from treadle.support.errors import TreadleError, UsageError
 
 cli = typer.Typer(
@@ -31,8 +34,25 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_JOB_COMMANDS = ("run", "enqueue", "graph")
-for _name in _JOB_COMMANDS:
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"treadle {metadata.version('treadle')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
+JOB_COMMANDS = ("run", "enqueue", "graph")
+for _name in JOB_COMMANDS:
     cli.command(cls=running.JobCommand)(getattr(running, _name))
 # So that a negative number is taken for a value.
 cli.command(context_settings={"ignore_unknown_options": True})(signals.signal)
@@ -49,12 +69,17 @@ cli.add_typer(watching.cli)
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. With no arguments, it is this process's own."""
     if arguments is not None:
-        return _run(list(arguments))
+        return invoke(Invocation(arguments))
+    return run_as_program(Invocation(sys.argv[1:]))
+
+
+def run_as_program(command: Invocation) -> int:
+    """As `invoke`, in a process that does nothing else and ends afterwards."""
     # Beside a CPU-bound job, every wait for the GIL costs the claim loop a whole interval.
     sys.setswitchinterval(0.001)
     # A batch of jobs is thousands of objects that all die together; collecting among them is waste.
     gc.set_threshold(20_000)
-    status = _run(sys.argv[1:])
+    status = invoke(command)
     # A job that was handed back may have left a thread that Python would wait for without end.
     deadline = threading.Timer(5, os._exit, [status])
     deadline.daemon = True
@@ -62,15 +87,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(arguments: list[str]) -> int:
+def invoke(command: Invocation) -> int:
+    """Run a command, and return its exit status."""
+    token = invocation.set(command)
     try:
-        _refuse_empty(arguments)
-        cli(_in_order(arguments), prog_name="treadle")
+        _refuse_empty(command.arguments)
+        cli(_in_order(list(command.arguments)), prog_name=command.name)
     except SystemExit as ending:
         return ending.code if isinstance(ending.code, int) else 1
     except TreadleError as error:
         complain(str(error))
         return 2 if isinstance(error, UsageError) and not isinstance(error, LookupError) else 1
+    finally:
+        invocation.reset(token)
     return 0
 
 
@@ -81,7 +110,7 @@ def _refuse_empty(arguments: Sequence[str]) -> None:
             flag = word.removesuffix("=") or (before if re.fullmatch(r"--[\w-]+", before) else "")
             what = f"the value of {flag}" if flag else "an argument"
             remedy = "give a value"
-            if any(command in arguments for command in _JOB_COMMANDS):
+            if any(command in arguments for command in JOB_COMMANDS):
                 remedy += ", or use --args to give a job empty text"
             raise UsageError(f"{what} is empty, as from a shell variable that is not set; {remedy}")
 
@@ -93,5 +122,5 @@ def _in_order(arguments: list[str]) -> list[str]:
         end += 1 if "=" in arguments[end] else 2
     options, command = arguments[:end], arguments[end:]
     # After a target they could be taken for the job's parameters.
-    place = 1 if command and command[0] in _JOB_COMMANDS else len(command)
+    place = 1 if command and command[0] in JOB_COMMANDS else len(command)
     return command[:place] + options + command[place:]

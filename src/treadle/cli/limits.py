@@ -13,6 +13,7 @@ from treadle.cli import hints, times
 from treadle.cli.options import Json, Namespace, Url, by_default, existing_store
 from treadle.cli.output import say_json, spelled, table
 from treadle.jobs.keys import TypedKey, as_typed, readings
+from treadle.model.durations import duration
 from treadle.model.time import seconds, spoken
 
 cli = typer.Typer(help="List, resize, pause and resume limits, and single keys of them.")
@@ -105,13 +106,13 @@ def _throttle(text: str, burst: int) -> Throttle:
     if not (found := re.fullmatch(r"\s*(-?\d{1,10})\s*(?:/|per\b)\s*(\S.*)", text, re.IGNORECASE)):
         raise UsageError(f"--throttle {text!r} is not a rate; write it as 100/60, 100/m or 5/10s")
     period = found[2] if found[2][0] in "0123456789." else f"1{found[2]}"
-    return Throttle(int(found[1]), times.duration(period, "the period of --throttle"), burst)
+    return Throttle(int(found[1]), duration(period, "the period of --throttle"), burst)
 
 
 def _end(text: str) -> datetime | float:
     if re.search(r"\d{4}[-/. ]|[-/. ]\d{4}|\d{8}|:", text):
         return times.date_and_time(text, "--until").astimezone()
-    return times.duration(text, "--until")
+    return duration(text, "--until")
 
 
 def _show(app: App, name: str | None, key: str | None, as_json: bool) -> None:

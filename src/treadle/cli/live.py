@@ -2,8 +2,9 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import NamedTuple
 
 from pydantic_core import from_json
@@ -42,9 +43,17 @@ class _Line(NamedTuple):
         return f"{self.completed:,.0f}/{self.total:,.0f}" if self.total else ""
 
 
-def follow(store: Store, job_id: str, stopping: Flag) -> bool:
-    """Until the job has finished, which gives True, or `stopping` is set."""
-    on_terminal = sys.stderr.isatty()
+def follow(
+    store: Store,
+    job_id: str,
+    stopping: Flag,
+    if_free: Callable[[Callable[[], None]], None] | None = None,
+) -> bool:
+    """Until the job has finished, which gives True, or `stopping` is set.
+
+    With `if_free` the terminal is shared, so it prints only plain lines, and only through that.
+    """
+    on_terminal = sys.stderr.isatty() and not if_free
     live = Live(console=Console(stderr=True), auto_refresh=False)
     watcher, printer = _Watcher(store, job_id), _Printer()
     pause = 0.005
@@ -54,6 +63,8 @@ def follow(store: Store, job_id: str, stopping: Flag) -> bool:
                 lines = watcher.look()
                 if on_terminal:
                     live.update(_table(lines), refresh=True)
+                elif if_free:
+                    if_free(partial(printer.print, lines))
                 else:
                     printer.print(lines)
                 if lines[0].state.finished:

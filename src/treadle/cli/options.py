@@ -8,7 +8,17 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 from treadle import App, UsageError
+from treadle.cli.invocation import invocation
+from treadle.runtime.registry import Registry
 from treadle.stores import DefaultFile, with_known_password
+
+
+def _or_from_environment(namespace: str | None) -> str | None:
+    """A project's settings have weighed the variable already, and its producers go by them."""
+    if namespace or invocation.get().project:
+        return namespace
+    return os.environ.get("TREADLE_NAMESPACE") or None
+
 
 Url = Annotated[
     str | None,
@@ -19,7 +29,12 @@ Url = Annotated[
     ),
 ]
 Namespace = Annotated[
-    str | None, Option("--namespace", envvar="TREADLE_NAMESPACE", help="The store's namespace.")
+    str | None,
+    Option(
+        "--namespace",
+        help="The store's namespace. Default: $TREADLE_NAMESPACE, or the app's.",
+        callback=_or_from_environment,
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -55,13 +70,24 @@ def by_default(group: Typer, listing: Callable[[bool, str | None, str | None], N
             context.default_map = {context.invoked_subcommand: context.params}
 
 
+def use_store(registry: Registry, url: str | None, namespace: str | None) -> None:
+    if url or namespace:
+        registry.connect(url, namespace)
+
+
 def app_without_code(url: str | None, namespace: str | None) -> App:
+    if project := invocation.get().project:
+        own = project.load()._registry
+        return App(url or own.source, namespace or own.namespace, volatile=own.volatile)
     return App(url or os.environ.get("TREADLE_URL") or DefaultFile.of_command(), namespace)
 
 
 @contextmanager
 def existing_store(url: str | None, namespace: str | None) -> Iterator[App]:
-    """An app with no jobs, on a store that must already exist."""
+    """An app with no jobs, on a store that must already exist; or else the project's own app."""
+    if (project := invocation.get().project) and not (url or namespace):
+        yield project.load()
+        return
     with app_without_code(url, namespace) as app:
         app.connect(create=False)
         yield app

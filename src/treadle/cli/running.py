@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -16,10 +16,10 @@ from typer.core import TyperCommand
 
 from treadle import Graph, JobFailed, UsageError, Worker
 from treadle.cli.live import follow
-from treadle.cli.options import Json, Namespace, Url
+from treadle.cli.options import Json, Namespace, Url, use_store
 from treadle.cli.output import cell, complain, configure_logging, note, report, say, say_json
 from treadle.cli.parameters import read_arguments, split_flags
-from treadle.cli.targets import find_job
+from treadle.cli.targets import TARGET_HELP, find_job
 from treadle.client.calls import Call, Submission
 from treadle.model.states import Kind
 from treadle.serialization.tags import masked
@@ -28,8 +28,12 @@ from treadle.worker.signals import on_stop_signals
 from treadle.workflows.layout import Layout
 from treadle.workflows.results import whole
 
-Target = Annotated[str, Argument(metavar="TARGET:JOB", help="A module or a .py path, and a job.")]
+Target = Annotated[str, Argument(metavar="TARGET:JOB", help=f"{TARGET_HELP}, and a job.")]
 Args = Annotated[str | None, Option("--args", help="Parameters as a JSON object.")]
+_PDB_HELP = (
+    "Run the steps here one at a time, with no timeouts. Breakpoints work, and a failure opens "
+    "the debugger."
+)
 
 
 class JobCommand(TyperCommand):
@@ -55,7 +59,7 @@ class JobCommand(TyperCommand):
 def _call(context: Context, args: str | None, url: Url, namespace: Namespace) -> Call[Any]:
     job, flags = context.obj
     arguments = read_arguments(job._spec.signature, flags, args)
-    job._registry.connect(url, namespace)
+    use_store(job._registry, url, namespace)
     return Call(job._registry, job._spec, job._settings, arguments)
 
 
@@ -79,6 +83,7 @@ def run(
     context: Context,
     target: Target,
     args: Args = None,
+    pdb: Annotated[bool, Option("--pdb", help=_PDB_HELP)] = False,
     as_json: Json = False,
     url: Url = None,
     namespace: Namespace = None,
@@ -90,12 +95,19 @@ def run(
         store = call._registry.store
         # Debounced, the call could merge into a job that some other worker has.
         submission = Submission(call._registry, [call], merged=False)
-        worker = Worker(call._registry, {}, only=submission.ids[0])
+        worker = Worker(call._registry, {}, only=submission.ids[0], concurrency=1 if pdb else 32)
         submission.reserve_for(worker.id)
-        with on_stop_signals(worker.shut_down) as stopping, worker:
+        debugger = None
+        if pdb:  # Importing it would slow the start of every command.
+            from treadle.cli.debugging import Debugger
+
+            debugger = Debugger(call._registry)
+        with on_stop_signals(worker.shut_down) as stopping, debugger or nullcontext(), worker:
+            worker.pause()  # So that the note comes before all that the job prints.
             [handle] = submission.send()  # A reservation counts only once the worker has started.
             note(f"{call._spec.name} is job {handle.id} in {store.location}")
-            finished = follow(store, handle.id, stopping)
+            worker.resume()
+            finished = follow(store, handle.id, stopping, debugger.if_free if debugger else None)
     if not finished:
         note(f"Stopped. Any worker can finish job {handle.id}, or: treadle jobs cancel {handle.id}")
         raise typer.Exit(130)

@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from treadle import InvalidArguments, UsageError
-from treadle.cli.options import Json, Namespace, Url
+from treadle.cli.options import Json, Namespace, Url, use_store
 from treadle.cli.output import report
 from treadle.cli.running import output_kept_clean
-from treadle.cli.targets import find_signal
+from treadle.cli.targets import TARGET_HELP, find_signal
 from treadle.cli.values import Reader
 from treadle.serialization.values import Unfit
 from treadle.signals.pairing import firsts
@@ -17,9 +17,7 @@ from treadle.signals.stored import Channel
 
 
 def signal(
-    target: Annotated[
-        str, Argument(metavar="TARGET:SIGNAL", help="A module or a .py path, and a signal.")
-    ],
+    target: Annotated[str, Argument(metavar="TARGET:SIGNAL", help=f"{TARGET_HELP}, and a signal.")],
     key: Annotated[str, Argument(help="The key that the step waits for.")],
     value: Annotated[str, Argument(help="Read as the signal's type; JSON for a model or a list.")],
     idempotency_key: Annotated[str | None, Option(help="A repeat with it sends nothing.")] = None,
@@ -35,7 +33,7 @@ def signal(
     except Unfit as unfit:
         raise InvalidArguments(f"the signal {found.name}: {unfit.within('value')}") from None
     registry = found._registry
-    registry.connect(url, namespace)
+    use_store(registry, url, namespace)
     if registry.location == "memory://":
         raise UsageError("a send to memory:// would end with this command; give a lasting --url")
     sending = found._sending(key, read, idempotency_key)

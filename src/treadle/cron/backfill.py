@@ -50,7 +50,7 @@ def _ticks(schedule: Definition, start: date, end: date, now: Micros) -> list[Mi
 def _instant(value: date, what: str, zone: ZoneInfo) -> Micros:
     if isinstance(value, date) and not isinstance(value, datetime):
         value = datetime.combine(value, time(), zone)
-    return instant(value, what)  # type: ignore[arg-type]  # It refuses any other type.
+    return instant(value, what)
 
 
 def _job(schedule: Definition, tick: Micros, now: Micros) -> NewJob:

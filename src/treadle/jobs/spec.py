@@ -66,7 +66,7 @@ class Spec:
         self.retries = policies(options.get("retry"))
         self.timeout = checked_timeout(options.get("timeout"))
         self._executor = self._checked_executor(options.get("executor"))
-        self._usual_placement = self._placement(self.timeout if kind is Kind.JOB else None)
+        self.set_debugged(False)
         given: dict[str, Any] = dict(options)
         self.fail_fast = bool(given.get("fail_fast"))
         placing: dict[str, Any] = {
@@ -102,6 +102,9 @@ class Spec:
         return self._usual_placement
 
     def _placement(self, timeout: float | None) -> tuple[str, float | None]:
+        if self.is_debugged:
+            on_loop = self._executor == "async" or (self.is_async and not self._executor)
+            return "async" if on_loop else "thread", None
         on_thread = timeout is None or self.wraps_async
         usual = "async" if self.is_async else "thread" if on_thread else "process"
         return self._executor or usual, timeout
@@ -112,7 +115,12 @@ class Spec:
         return self.wraps_async and self._executor is None
 
     def timeout_for(self, stored: Stored) -> float | None:
-        return stored.get("timeout", self.timeout)
+        return None if self.is_debugged else stored.get("timeout", self.timeout)
+
+    def set_debugged(self, debugged: bool) -> None:
+        """Under a debugger it runs in the worker's own process, and has no timeout."""
+        self.is_debugged = debugged
+        self._usual_placement = self._placement(self.timeout if self.kind is Kind.JOB else None)
 
     def result_codec(self, kind: str) -> Codec:
         """For the job's own result, or for that of an `each` over it, where items may be gaps."""

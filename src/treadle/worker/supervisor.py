@@ -17,6 +17,8 @@ from treadle.events.logs import logger
 from treadle.stores import Store
 from treadle.support.errors import FormatTooNew, StoreUnavailable
 
+OUTGROWN = 75
+"""The exit status of a worker that has passed its memory limit, and asks to be replaced."""
 _POLL = 0.05
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 _STEADY_AFTER = 30.0
@@ -84,7 +86,10 @@ class Supervisor:
         if self._signals or (self._burst and status == 0):
             self._places.remove(place)
             return status
-        _pause(place, f"worker process {ended.pid} ended with status {status}")
+        if status == OUTGROWN:  # It has done some work first, so this cannot spin.
+            place.pause = 0
+        else:
+            _pause(place, f"worker process {ended.pid} ended with status {status}")
         return status
 
     def _kill_if_frozen(self, process: subprocess.Popen[bytes]) -> None:

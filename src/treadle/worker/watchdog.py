@@ -55,7 +55,7 @@ class Watchdog(Service):
     def _report(self, waited: float) -> None:
         task = asyncio.current_task(self._loop)
         for execution in self._dispatcher.busy():
-            if task and execution.task is task:
+            if task and execution.task is task and not execution.spec.is_debugged:
                 self._reported = True
                 logger.warning(
                     "%s (%s) has blocked the event loop for %s, which stalls every async job; "

@@ -1,4 +1,4 @@
-"""A backend for `django.tasks`, and the `treadle_worker` command."""
+"""A backend for `django.tasks`, `manage.py treadle`, and the dashboard as a view."""
 
 from treadle.support.extras import require
 

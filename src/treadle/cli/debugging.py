@@ -1,0 +1,148 @@
+"""`treadle run --pdb`: a terminal for breakpoints, and the debugger at each failure."""
+
+import inspect
+import os
+import pdb
+import signal
+import sys
+import threading
+from bdb import BdbQuit
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from fnmatch import fnmatchcase
+from types import TracebackType
+from typing import Any
+
+from treadle import Abort, Context, StepFailed
+from treadle.cli.output import note
+from treadle.jobs.spec import Spec
+from treadle.model.retry import snooze_of
+from treadle.runtime.registry import Registry
+from treadle.signals.names import is_signal
+
+_NOT_THE_USERS = ("treadle.*", "contextlib")
+"""The modules that the debugger passes over."""
+
+
+class Debugger:
+    """Its worker must have one slot, so that only one job at a time can want the terminal."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._attempts: list[Context] = []
+        self._printing = threading.Lock()
+        self._prompt: _Prompt | None = None
+        self._wanted = True
+        """Whether failures open it, as they do until the user quits it once."""
+
+    def if_free(self, printing: Callable[[], None]) -> None:
+        """Call it unless a job is running, and so may stop at a breakpoint at any moment."""
+        with self._printing:
+            if not self._attempts:
+                printing()
+
+    def __enter__(self) -> None:
+        """Enter it after the worker's signal handlers are set, and before the worker starts."""
+        registry = self._registry
+        with ExitStack() as stack:
+            for spec in registry.jobs.values():
+                if not (spec.is_remote or is_signal(spec.name)):
+                    spec.set_debugged(True)
+                    stack.callback(spec.set_debugged, False)
+            registry.wrappers.append(self._attempt)
+            stack.callback(registry.wrappers.remove, self._attempt)
+            if not os.environ.get("PYTHONBREAKPOINT"):
+                stack.callback(setattr, sys, "breakpointhook", sys.breakpointhook)
+                sys.breakpointhook = self._breakpoint
+            if sys.stdin.isatty():
+                # `input` edits lines only on this stream, which by now leads to standard error.
+                stack.enter_context(redirect_stdout(sys.__stdout__))
+                stack.callback(sys.stdout.flush)
+            self._interrupt: Any = signal.signal(signal.SIGINT, self._on_ctrl_c)
+            stack.callback(signal.signal, signal.SIGINT, self._interrupt)
+            self._undo = stack.pop_all()
+
+    def __exit__(self, *_: object) -> None:
+        self._undo.close()
+
+    def _on_ctrl_c(self, *details: object) -> None:
+        if self._prompt and self._prompt.is_open:
+            note("\nAt this prompt, `c` goes on and `q` quits.")
+        else:
+            self._interrupt(*details)
+
+    def _breakpoint(self, *, header: str | None = None) -> None:
+        self._prompt = _Prompt()
+        if header:
+            self._prompt.message(header)
+        self._prompt.set_trace(sys._getframe(1))
+
+    @contextmanager
+    def _attempt(self, job: Context) -> Iterator[None]:
+        with self._printing:
+            self._attempts.append(job)
+        try:
+            try:
+                yield
+            finally:
+                if isinstance(getattr(sys.gettrace(), "__self__", None), pdb.Pdb):
+                    sys.settrace(None)  # Stepping must not go on into the next job.
+        except BdbQuit:
+            self._wanted = False
+            raise Abort("it was quit in the debugger") from None
+        except Exception as error:
+            # A step's failure has been shown already, where it happened.
+            if self._wanted and snooze_of(error) is None and not isinstance(error, StepFailed):
+                self._post_mortem(self._registry.specs[job.name], error)
+            raise
+        finally:
+            self._attempts.remove(job)
+
+    def _post_mortem(self, spec: Spec, error: Exception) -> None:
+        if not (traceback := _from_job_down(error.__traceback__, spec)):
+            return
+        note(f"{spec.name} raised {type(error).__name__}: {error}")
+        if traceback.tb_next:
+            note("This is the job's frame; `down` leads to where that was raised.")
+        prompt = self._prompt = _PostMortem()
+        prompt.reset()
+        prompt.interaction(None, traceback)
+        self._wanted = not prompt.was_quit
+
+
+class _Prompt(pdb.Pdb):
+    def __init__(self) -> None:
+        super().__init__(skip=_NOT_THE_USERS, nosigint=True)
+        self.is_open = False
+
+    def interaction(self, *where: Any) -> None:
+        self.is_open = True
+        try:
+            super().interaction(*where)
+        finally:
+            self.is_open = False
+
+
+class _PostMortem(_Prompt):
+    """Opens in the outermost frame of its traceback, where `pdb` takes the innermost."""
+
+    was_quit = False
+
+    def get_stack(self, *where: Any) -> tuple[Any, int]:
+        return super().get_stack(*where)[0], 0
+
+    def set_quit(self) -> None:
+        self.was_quit = True
+        super().set_quit()
+
+
+def _from_job_down(traceback: TracebackType | None, spec: Spec) -> TracebackType | None:
+    """From the job's own function, past its decorators; failing that, from the user's first."""
+    code = getattr(inspect.unwrap(spec.function), "__code__", None)
+    users: list[TracebackType] = []
+    while traceback:
+        module = traceback.tb_frame.f_globals.get("__name__", "")
+        if not any(fnmatchcase(module, pattern) for pattern in _NOT_THE_USERS):
+            users.append(traceback)
+        traceback = traceback.tb_next
+    return next((x for x in users if x.tb_frame.f_code is code), users[0] if users else None)

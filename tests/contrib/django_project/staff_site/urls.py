@@ -1,0 +1,10 @@
+from django.contrib import admin
+from django.urls import include, path
+
+from treadle.contrib.django.dashboard import dashboard_urls
+
+urlpatterns = [
+    path("admin/", admin.site.urls),
+    path("ops/jobs/", include("treadle.contrib.django.urls")),
+    path("wall/", include(dashboard_urls(authorize=lambda _: True, read_only=True))),
+]
