@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 
 from treadle.model.failures import describe_one, leaves
-from treadle.model.time import SECOND, Duration, micros, seconds
+from treadle.model.time import SECOND, Duration, Micros, micros, seconds
 from treadle.support.errors import Abort, ErrorInfo, TreadleError, UsageError
 from treadle.support.modules import class_name
 from treadle.support.text import checked_count, checked_flag, choice
@@ -163,6 +163,14 @@ def snooze_of(error: BaseException) -> float | None:
     members = leaves(error)
     asked = [member.seconds for member in members if isinstance(member, Snooze)]
     return max(asked) if len(asked) == len(members) else None
+
+
+def snooze_delay(error: BaseException) -> Micros | None:
+    """How long the job that raised the error is to wait, if it snoozes.
+
+    With no delay, it would be claimed again ahead of the job that it is waiting for, for ever.
+    """
+    return None if (asked := snooze_of(error)) is None else max(micros(asked), SECOND // 1000)
 
 
 def key_snooze_of(error: BaseException) -> float | None:

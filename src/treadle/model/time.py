@@ -27,6 +27,11 @@ def system_clock() -> Micros:
     return time.time_ns() // 1000
 
 
+def doubling(first: Micros, count: int, longest: Micros) -> Micros:
+    """The last of `count` waits, each twice the one before until they reach `longest`."""
+    return min(first << min(count - 1, longest.bit_length()), longest)
+
+
 def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
     """Check a duration that a user gave for `what`."""
     number = value.total_seconds() if isinstance(value, timedelta) else plain_number(value)

@@ -14,7 +14,7 @@ from treadle.jobs.options import as_called, load_stored, stored_retries
 from treadle.jobs.remote import RemoteSpec
 from treadle.model.failures import describe, dump_error, stand_in
 from treadle.model.records import Claim, ClaimOutcome, Verdict
-from treadle.model.retry import aborts, next_wait, snooze_of
+from treadle.model.retry import aborts, next_wait, snooze_delay
 from treadle.model.states import SUSPECT_FROM, Kind, Phase
 from treadle.model.time import SECOND, micros
 from treadle.runtime.context import Context
@@ -35,14 +35,11 @@ from treadle.worker.resources import aopen_for, open_for
 from treadle.workflows.inputs import Inputs
 from treadle.workflows.items import gather_items, resume_items
 from treadle.workflows.layout import Layout
-from treadle.workflows.planning import check_fits, expand
+from treadle.workflows.planning import expand
 from treadle.workflows.preparing import Skipped, fill_in, prepare
 from treadle.workflows.results import load_arguments
 from treadle.workflows.runs import Run
 
-_LEAST_SNOOZE = 1000
-"""Microseconds. A job that snoozed for no time would be claimed again ahead of the job that it is
-waiting for, for ever."""
 _POSTPONEMENT = 2 * SECOND
 # Looking up an enum's member takes as long as a call.
 _PREPARE, _RUN, _WORKFLOW, _SUCCEEDED = Phase.PREPARE, Phase.RUN, Kind.WORKFLOW, Verdict.SUCCEEDED
@@ -122,7 +119,7 @@ class Execution:
         if self.spec.is_remote and self.claim.kind == Kind.JOB and self.claim.phase != _PREPARE:
             return run_remote(self, cast(RemoteSpec, self.spec))
         if (self.claim.phase != _RUN or self.claim.expansion_id) and (planned := self._plan(loop)):
-            return self._fitting(planned)
+            return planned
         if self.spec.lifespans and (unready := self.open_lifespans(loop)):
             return unready
         try:
@@ -134,7 +131,7 @@ class Execution:
             value = self._call_wrapped(arguments, loop) if wrapped else self._call(arguments, loop)
         except BaseException as error:
             return self.raised(error)
-        return self._fitting(value) if self.spec.kind is _WORKFLOW else self.returned(value)
+        return cast(ClaimOutcome, value) if self.spec.kind is _WORKFLOW else self.returned(value)
 
     def open_lifespans(self, loop: asyncio.AbstractEventLoop) -> ClaimOutcome | None:
         """Wait for the job's own lifespans. Gives an outcome if its function cannot be called."""
@@ -343,13 +340,6 @@ class Execution:
             self._enter_wrappers(stack, loop)
             layout.call(arguments)
 
-    def _fitting(self, outcome: ClaimOutcome) -> ClaimOutcome:
-        try:
-            check_fits(outcome, self.claim)
-        except UsageError as error:
-            return self.fail_with(error, "")
-        return outcome
-
     def timeout_error(self) -> JobTimeout:
         return JobTimeout(f"the attempt ran past its timeout of {self.timeout:g} s")
 
@@ -369,8 +359,7 @@ class Execution:
         if self.job.timed_out and not isinstance(error, JobTimeout):
             error, cause = self.timeout_error(), error
             error.__cause__ = cause
-        if (seconds := snooze_of(error)) is not None:
-            delay = max(micros(seconds), _LEAST_SNOOZE)
+        if delay := snooze_delay(error):
             feedback = feedback_on(self.spec, error)
             return self.outcome(Verdict.SNOOZED)._replace(delay=delay, feedback=feedback)
         bad_layout = self.spec.kind is _WORKFLOW and isinstance(error, UsageError)

@@ -24,7 +24,7 @@ from treadle.model.ids import new_id
 from treadle.model.records import ClaimOutcome, Expansion, Verdict
 from treadle.model.retry import aborts
 from treadle.model.states import Phase
-from treadle.model.time import LONGEST, MINUTE, SECOND, Micros, micros
+from treadle.model.time import LONGEST, MINUTE, SECOND, Micros, doubling, micros
 from treadle.runtime.running import Progress
 from treadle.support.documents import as_json, load_document
 from treadle.support.errors import JobTimeout, StoreUnavailable, UsageError
@@ -87,7 +87,7 @@ def _gather(execution: "Execution", spec: RemoteSpec) -> ClaimOutcome:
 
 def _next_recheck(call: RemoteCall) -> Micros:
     call.rechecks += 1
-    return min(_FIRST_RECHECK << min(call.rechecks - 1, 10), _LONGEST_RECHECK)
+    return doubling(_FIRST_RECHECK, call.rechecks, _LONGEST_RECHECK)
 
 
 def _wait(execution: "Execution", call: RemoteCall, verdict: Verdict) -> ClaimOutcome:

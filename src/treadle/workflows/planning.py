@@ -61,13 +61,8 @@ def expand(
         awaited=awaited_by(plan.resolves[-1].wanted, len(steps)) if plan.resolves else None,
         protects=any(call and call.undo for call in plan.calls),
     )  # fmt: skip
-    return ClaimOutcome(
-        claim.id,
-        claim.token,
-        Verdict.EXPANDED,
-        expansion=expansion,
-        timeout=timeout_of(claim, spec),
-    )
+    outcome = ClaimOutcome(claim.id, claim.token, Verdict.EXPANDED, expansion=expansion)
+    return fitting(outcome._replace(timeout=timeout_of(claim, spec)), claim)
 
 
 def grown(
@@ -118,13 +113,14 @@ def _replaceable(steps: Mapping[int, Step]) -> Iterable[int]:
             undoable.add(position)
 
 
-def check_fits(outcome: ClaimOutcome, run: Claim) -> None:
-    """Refuse an outcome that is too large to store. It would otherwise be sent for ever."""
+def fitting(outcome: ClaimOutcome, run: Claim) -> ClaimOutcome:
+    """The outcome, unless its steps are too large to store. It would then be sent for ever."""
     if outcome.rough_size > MAX_WRITE // 6:
         try:
             check_size(len(to_json(outcome)), MAX_WRITE)
         except Unfit as unfit:
             raise UsageError(f"{run.name}, its steps' values together: {unfit}") from None
+    return outcome
 
 
 def awaited_by(wanted: Sequence[int], pending: int) -> int | None:

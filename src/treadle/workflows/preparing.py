@@ -33,6 +33,7 @@ from treadle.workflows.failures import failed_to_undo
 from treadle.workflows.inputs import Inputs
 from treadle.workflows.lagging import check_ended
 from treadle.workflows.layout import listed
+from treadle.workflows.planning import fitting
 from treadle.workflows.references import Reference, is_too_large_to_copy
 from treadle.workflows.results import Results, ended
 from treadle.workflows.undos import undo_payload
@@ -231,7 +232,8 @@ def _spread(
         steps.append(NewStep(job, name, phase, (), each["optional"], False, protection))
     plan = as_json({"size": len(steps), "shared": shared_payload, "watched": watched})
     expansion = Expansion(expansion_id, plan, steps, watching=watched, protects=undoable)
-    return ClaimOutcome(claim.id, claim.token, Verdict.EXPANDED, expansion=expansion)
+    outcome = ClaimOutcome(claim.id, claim.token, Verdict.EXPANDED, expansion=expansion)
+    return fitting(outcome, claim)
 
 
 def _gates(spec: Spec, arguments: Arguments, stored: Stored) -> Sequence[Gate]:

@@ -11,9 +11,9 @@ from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
 from treadle.model.failures import describe, dump_error, error_of, is_a, load_error
 from treadle.model.records import ClaimOutcome, Ending, Expansion, NewStep, Record, Verdict
-from treadle.model.retry import aborts, snooze_of
+from treadle.model.retry import aborts, snooze_delay
 from treadle.model.states import FINISHED, MAX_CRASHES, Kind, Phase, Reason, State
-from treadle.model.time import SECOND, Micros, micros
+from treadle.model.time import SECOND, Micros, doubling
 from treadle.runtime.running import RunningJob
 from treadle.support.errors import (
     ErrorInfo,
@@ -38,7 +38,7 @@ from treadle.workflows.inputs import Inputs
 from treadle.workflows.items import failed_item, first_item
 from treadle.workflows.lagging import record_of
 from treadle.workflows.layout import Layout
-from treadle.workflows.planning import awaited_by, check_fits, grown, inherited_by_steps, timeout_of
+from treadle.workflows.planning import awaited_by, fitting, grown, inherited_by_steps, timeout_of
 from treadle.workflows.plans import Plan, Stop
 from treadle.workflows.redriving import take_up, unfinished_undos
 from treadle.workflows.replay import Abandoned, Replay
@@ -47,7 +47,7 @@ from treadle.workflows.steps import only_waits
 from treadle.workflows.undoing import Undoing
 from treadle.workflows.waits import cancel_waits
 
-LONGEST_RECHECK = 30 * SECOND
+_FIRST_RECHECK, _LONGEST_RECHECK = SECOND // 2, 30 * SECOND
 
 Next: TypeAlias = ClaimOutcome | ErrorInfo
 """An outcome, or an error to which the caller applies the run's `retry`."""
@@ -152,9 +152,7 @@ class Run:
         """Whatever goes wrong here, the run must still undo."""
         stored = self._plan
         try:
-            if outcome := self._go_on():
-                check_fits(outcome, self._claim)
-            return outcome
+            return self._go_on()
         except (StoreUnavailable, JobNotFound):
             raise
         except Exception as error:
@@ -224,9 +222,8 @@ class Run:
         self._accept(*self._lay_out())
 
     def _accept(self, layout: Layout, error: BaseException | None) -> None:
-        seconds = error and snooze_of(error)
-        if isinstance(seconds, float | int):
-            self._snooze = max(micros(seconds), 1000)
+        if error is not None and (delay := snooze_delay(error)):
+            self._snooze = delay
         elif difference := layout.turns.difference(error):
             self._hold(*difference, layout.interrupted_at or layout.line_of(error))
         elif isinstance(layout.turns.interruption, Abandoned):
@@ -250,28 +247,37 @@ class Run:
         self._plan.held = f"{line}: {difference}"
 
     def _judge_failures(self, before: Plan) -> None:
-        """Find out whether the run must fail, although some of its steps have not ended."""
-        plan, fail_fast = self._plan, self._spec.fail_fast
-        if not (self._added or self._unfinished(self._steps)) or not (failed := self._failures()):
+        """Doom the run if a failure is sure to fail it, although some steps have not ended.
+
+        `before` is the plan as it is stored, without what this claim has laid out.
+        """
+        if not (self._added or self._unfinished(self._steps)):
             return
-        pending = plan.upstream_of(self._wanted) if self._may_call else None
-        beside = [at for at in failed if pending is None or at not in pending]
-        if beside and (pending is None or fail_fast):
-            if fail_fast and not plan.stop:  # Steps that were just laid out are dropped.
+        failed, fail_fast = self._failures(), self._spec.fail_fast
+        awaited = self._plan.upstream_of(self._wanted) if failed and self._may_call else ()
+        # Only a later `resolve` could handle a failure that the present one does not wait for.
+        beside = next((at for at in failed if at not in awaited), None)
+        if beside is not None and (fail_fast or not self._may_call):
+            if fail_fast and not self._plan.stop:  # Steps that were just laid out are dropped.
                 self._plan, self._added = before, []
-                self._plan.stop = Stop(dump_error(failed[beside[0]]))
-        elif pending is None or not (inside := [at for at in failed if at in pending]):
-            return  # A later `resolve` may yet handle it.
-        elif plan is not before:  # The steps must be stored before the function can be asked.
-            self._snooze = 1
-            return
-        else:
-            layout, error = self._lay_out((inside[0], failed[inside[0]]))
-            if not error or snooze_of(error) is not None or layout.turns.difference(error):
-                return
-            if fail_fast:
+                self._plan.stop = Stop(dump_error(failed[beside]))
+            self._doom()
+        elif (position := next((at for at in failed if at in awaited), None)) is not None:
+            if self._plan is before:
+                self._doom_unless_caught(position, failed[position])
+            else:  # The new steps must be stored before the function can be asked.
+                self._snooze = 1
+
+    def _doom_unless_caught(self, position: int, failure: ErrorInfo) -> None:
+        """Call the function as if its `resolve` had no more to wait for, and raised this."""
+        layout, error = self._lay_out((position, failure))
+        if error and not snooze_delay(error) and not layout.turns.difference(error):
+            if self._spec.fail_fast:
                 self._accept(layout, error)
-        self._plan.doomed, self._cancels = True, fail_fast
+            self._doom()
+
+    def _doom(self) -> None:
+        self._plan.doomed, self._cancels = True, self._spec.fail_fast
 
     def _failures(self) -> dict[int, ErrorInfo]:
         """The steps behind the unhandled failures, with each `each` that has a failed item."""
@@ -359,11 +365,12 @@ class Run:
             claim.expansion_id or "", plan.dump(), self._added, self._size, self._again, awaited,
             plan.watching and not undoing, protects,
         )  # fmt: skip
-        return ClaimOutcome(
+        outcome = ClaimOutcome(
             claim.id, claim.token, Verdict.EXTENDED, delay=delay, expansion=expansion,
             timeout=None if undoing else timeout_of(claim, self._spec),
             reason=Reason.RUN_FAILED if self._cancels else None,
         )  # fmt: skip
+        return fitting(outcome, claim)
 
     def _recheck(self) -> Micros:
         """Nothing tells a held run of a deploy, nor a failing one of a nested run's new waits."""
@@ -376,7 +383,7 @@ class Run:
             if not (any(nested) or any(new)):
                 return 0
         plan.rechecks += 1
-        return min(SECOND // 4 << min(plan.rechecks, 10), LONGEST_RECHECK)
+        return doubling(_FIRST_RECHECK, plan.rechecks, _LONGEST_RECHECK)
 
 
 def _undo_error(undo: Ending, first: ErrorInfo) -> ErrorInfo:
