@@ -94,6 +94,11 @@ TARGETS = [
     Target("`each` of 100,000", "workflows", "Each of 100,000", ("Each of 10,000",), most=12),
     Target("Memory, `each` of 100,000", "workflows", "Peak memory, each of 100,000", most=500),
     Target("Idle CPU, 10,000 waiting runs", "workflows", "Idle CPU, 10,000 waiting runs", most=1),
+    *(
+        Target(f"4 times the steps and data: {line}", "sharing", f"Treadle, {line}", most=6)
+        for way in ("shared tuple", "shared list", "indexed result")
+        for line in (f"async, {way}", f"thread, {way}", f"process, {way}")
+    ),
     Target("1,000 turns of `resolve`", "resolving", "1,000 turns", most=30),
     Target("Ten resolved steps", "resolving", "Treadle, ten steps", ("DBOS, ten steps",), least=2),
     Target("Tick lateness, p99", "schedules", "Tick lateness, p99", most=50),

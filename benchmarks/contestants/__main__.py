@@ -88,6 +88,9 @@ class Client:
     async def loop(self, turns):
         await until(have_given, [await call(queue.loop, turns)], turns)
 
+    async def share(self, way, steps):
+        await until(have_given, [await call(queue.share, way, steps)], steps)
+
     async def fan(self, items):
         await until(have_given, [await call(queue.fan, items)], sum(range(1, items + 1)))
 

@@ -227,6 +227,39 @@ if TUNING.get("hangs"):
 fan, chain, loop = map_and_join.enqueue, relay.enqueue, ponder.enqueue
 
 
+if executor := TUNING.get("sharing"):
+
+    @app.job
+    async def numbers(count: int) -> list[int]:
+        return [1] * count
+
+    @app.job(executor=executor)
+    async def from_tuple(n: int, table: tuple[int, ...]) -> int:
+        return table[n]
+
+    @app.job(executor=executor)
+    async def from_list(n: int, table: list[int]) -> int:
+        return table[n]
+
+    @app.job(executor=executor)
+    async def take(n: int) -> int:
+        return n
+
+    @app.job
+    async def total(parts: list[int]) -> int:
+        return sum(parts)
+
+    @app.workflow
+    def shares(way: str, steps: int) -> int:
+        table = numbers.step(20 * steps)
+        if way == "indexed result":
+            return total.step([take.step(table[n]) for n in range(steps)])
+        look_up = from_tuple if way == "shared tuple" else from_list
+        return total.step(each(look_up, range(steps), table=table))
+
+    share = shares.enqueue
+
+
 def prepare():
     app.store.migrate()
 

@@ -17,11 +17,11 @@ from treadle.serialization.comparison import is_same
 from treadle.serialization.signature import Arguments
 from treadle.serialization.tags import masked
 from treadle.serialization.values import Unfit
-from treadle.stores import Store
 from treadle.support.documents import as_json
 from treadle.support.errors import ErrorInfo, StepFailed
 from treadle.support.text import clipped
 from treadle.workflows.failures import cause_of, error_at, is_collateral
+from treadle.workflows.inputs import Inputs
 from treadle.workflows.plans import Plan
 from treadle.workflows.references import Reference, is_provisional
 from treadle.workflows.results import Outdated, Results, whole
@@ -71,7 +71,7 @@ class Replay:
         self,
         plan: Plan,
         steps: Mapping[int, Ending],
-        store: Store,
+        inputs: Inputs,
         specs: Mapping[str, Spec],
         supposed: tuple[int, ErrorInfo] | None = None,
     ) -> None:
@@ -79,11 +79,11 @@ class Replay:
         self.unmatched = {plan.steps[at]: at for at in plan.own_positions}
         """The stored steps that this call has yet to lay out."""
         self._steps = steps
-        self._store = store
+        self._store = inputs.store
         self._specs = dict(specs)
         self._supposed = supposed
         wires = (["step", at, ()] for one in plan.resolves for at in one.wanted if at in steps)
-        self.results = Results(store, self._specs, steps, wires)
+        self.results = Results(inputs.store, self._specs, steps, wires, inputs.cache)
         succeeded = State.SUCCEEDED.value
         self._succeeded = {at for at, step in steps.items() if step.state == succeeded}
 

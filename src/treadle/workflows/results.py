@@ -165,8 +165,8 @@ class Results:
             check_size(size := self._size(position), MAX_WRITE)
             return self._load(position, GAP), size
 
-        # The ending is the key, as a step that ran again has another.
-        return cache.get(step, load) if cache.is_wanted_again(step) else None
+        key = step, self._specs.get(step.name)  # A step that has run again has another ending.
+        return cache.get(key, load) if cache.is_wanted_again(key) else None
 
     def fresh(self, position: int) -> Any:
         """A copy of the step's result that nobody else has, or `None` for a gap."""

@@ -207,7 +207,7 @@ class Run:
     def _lay_out(
         self, supposed: tuple[int, ErrorInfo] | None = None
     ) -> tuple[Layout, BaseException | None]:
-        replay = Replay(self._plan, self._steps, self._store, self._specs, supposed)
+        replay = Replay(self._plan, self._steps, self._inputs, self._specs, supposed)
         layout = Layout(self._spec, self._specs, replay)
         try:
             self._call(layout)
@@ -361,9 +361,10 @@ class Run:
             unfinished = [*self._unfinished(self._steps), *range(self._size, len(plan.steps))]
             awaited = awaited_by(self._unfinished(self._wanted), len(unfinished))
         protects = any(call and call.undo for call in plan.calls[self._size :])
+        watching = plan.watching and not (undoing or plan.doomed)  # More failures change nothing.
         expansion = Expansion(
             claim.expansion_id or "", plan.dump(), self._added, self._size, self._again, awaited,
-            plan.watching and not undoing, protects,
+            watching, protects,
         )  # fmt: skip
         outcome = ClaimOutcome(
             claim.id, claim.token, Verdict.EXTENDED, delay=delay, expansion=expansion,
