@@ -12,7 +12,7 @@ from threading import Event
 import psycopg
 import pytest
 
-from tests.stores.kit import ids, job
+from tests.stores.kit import ids, job, outcome, step
 from tests.support.waiting import eventually
 from treadle.model.ids import new_id
 from treadle.stores import listener
@@ -138,3 +138,17 @@ def test_wake_ups_resume_after_the_listeners_file_is_deleted(store, connect, sta
     (path := Path(f"{store.location}-listeners")).unlink()
     eventually(path.exists)
     eventually(lambda: hears(producer, woken) and hears(producer, woken))
+
+
+def test_an_exchange_wakes_workers_only_for_the_steps_that_it_leaves_queued(store, worker, stack):
+    worker.lay_out(step(), step(0), step(1), step(1))
+    first, woken = worker.take("b.0"), Event()
+    stack.callback(store.listen(woken.set))
+    assert woken.wait(30)  # One comes on subscribing.
+    woken.clear()
+
+    [second] = worker.exchange(1, [outcome(first)]).claims
+    store.now()  # A round trip, in which a wake-up would most likely have arrived.
+    assert not woken.is_set()
+    assert ids(worker.exchange(1, [outcome(second)]).claims) == ["b.2"]
+    assert woken.wait(30)

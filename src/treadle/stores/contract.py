@@ -307,8 +307,9 @@ class Store(ABC):
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         """Call `wake`, from any thread, when there may be new work. Returns what stops that.
 
-        That includes room that has come free at a gate or in a limited queue.
-        A wake-up may be lost, so a worker also polls.
+        That includes room that has come free at a gate or in a limited queue, but not a step or a
+        run that one exchange both queues and claims, as in a chain. A wake-up may be lost, so a
+        worker also polls.
 
         While `idle` is clear, no wake-up is wanted, and producers soon stop paying for them. If
         any was held back, one comes when it is set.

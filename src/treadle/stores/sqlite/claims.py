@@ -40,6 +40,8 @@ def _claims(ledger: Ledger, jobs: Sequence[Head]) -> list[Claim]:
         for seq, payload in ledger.sql.rows("payloads", list(large)):
             large[seq][_PAYLOAD] = payload
     claims: list[Claim] = list(map(_make_claim, rows))
+    if ledger.queued:
+        ledger.queued.difference_update(job.id for job in claims)
     ledger.events += [
         make_event(("started", job.kind, job.id, job.name, job.attempt, job.root, None, None))
         for job in claims

@@ -122,6 +122,8 @@ class Ledger:
         self.moves: list[Move] = []
         self.wake_workers = False
         """Whether to wake the workers after the commit."""
+        self.queued: set[str] = set()
+        """The jobs that it has queued and not claimed, which are a reason to wake them too."""
         self.hints: list[str] = []
         """What to tell waiters after the commit: see `Store.watch`."""
         self._rows: dict[str, Row] = {}

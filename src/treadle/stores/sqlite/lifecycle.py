@@ -95,7 +95,7 @@ class Lifecycle:
             row.deadline = None
         self.ledger.move(row, State.QUEUED)
         self.traffic.join(row)
-        self.ledger.wake_workers = True
+        self.ledger.queued.add(row.id)
 
     def _end(
         self,

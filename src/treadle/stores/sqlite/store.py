@@ -88,7 +88,7 @@ class SqliteStore(SqliteReader):
             yield life
             life.flush()
             life.ledger.close()
-        if life.ledger.wake_workers:
+        if life.ledger.wake_workers or life.ledger.queued:
             self._wakeups.wake_workers()
         if life.ledger.hints:
             self._wakeups.tell_waiters(life.ledger.hints)

@@ -10,6 +10,8 @@ CREATE OR REPLACE FUNCTION insert_jobs(
 DECLARE
     recorded text[][];
     gated tid[];
+    steps text[];
+    only_plain_steps bool;
 BEGIN
     WITH given AS (
         SELECT job, run_id, root_id, job->>{NewJob.name} AS name, job->>{NewJob.queue} AS queue,
@@ -43,11 +45,15 @@ BEGIN
             lane_of(state, queue, name, reserved_for, phase, gates, job->>{NewJob.id}),
             wake_time(state, run_at, deadline)
         FROM placed ON CONFLICT (id) DO NOTHING
-        RETURNING j.ctid, j.lane, event_of('enqueued', j, NULL, NULL)
+        RETURNING j.ctid, j.id, j.lane, j.parent, j.wake_at, event_of('enqueued', j, NULL, NULL)
     )
-    SELECT array_agg(event_of), array_agg(ctid) FILTER (WHERE lane < 0) INTO recorded, gated
-    FROM inserted;
-    IF recorded IS NOT NULL THEN
+    SELECT array_agg(event_of), array_agg(ctid) FILTER (WHERE lane < 0),
+        array_agg(id) FILTER (WHERE parent IS NOT NULL AND lane > 0),
+        bool_and(parent IS NOT NULL AND wake_at IS NULL)
+    INTO recorded, gated, steps, only_plain_steps FROM inserted;
+    IF only_plain_steps AND gated IS NULL THEN
+        PERFORM record(recorded, now), wake_for(coalesce(steps, '{}'));
+    ELSIF recorded IS NOT NULL THEN
         PERFORM record(recorded, now), announce(gated, now);
     END IF;
 END $$;

@@ -25,7 +25,8 @@ CREATE OR REPLACE FUNCTION proceed(ids text[], newly_due bool, now bigint) RETUR
 LANGUAGE plpgsql AS $$
 DECLARE
     gated tid[];
-    worth_waking bool;
+    queued text[];
+    timed bool;
     leaving text[];
     resting text[];
 BEGIN
@@ -46,12 +47,15 @@ BEGIN
             END) due (deadline)
         )
         WHERE j.id = ANY (ids) AND j.finished_at IS NULL AND keepalive(j.seq)
-        RETURNING j.ctid, j.lane, j.wake_at
+        RETURNING j.ctid, j.id, j.lane, j.wake_at
     )
-    SELECT array_agg(ctid) FILTER (WHERE lane < 0), bool_or(coalesce(lane, wake_at) IS NOT NULL)
-    INTO gated, worth_waking FROM placed;
-    IF worth_waking THEN
+    SELECT array_agg(ctid) FILTER (WHERE lane < 0), array_agg(id) FILTER (WHERE lane > 0),
+        bool_or(wake_at IS NOT NULL)
+    INTO gated, queued, timed FROM placed;
+    IF gated IS NOT NULL OR timed THEN
         PERFORM announce(gated, now);
+    ELSIF queued IS NOT NULL THEN
+        PERFORM wake_for(queued);
     END IF;
 
     SELECT
@@ -95,7 +99,7 @@ BEGIN
             state = 'queued', lane = subqueue_of(queue, name, reserved_for), deadline = NULL,
             wake_at = NULL
         WHERE id = ANY (ids);
-        PERFORM wake_workers();
+        PERFORM wake_for(ids);
     END IF;
 END $$;
 

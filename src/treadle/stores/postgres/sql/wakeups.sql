@@ -22,6 +22,29 @@ BEGIN
     END IF;
 END $$;
 
+-- As `wake_workers`, for jobs that have just been queued. An exchange may go on to claim them, so
+-- there it only notes them for `wake_for_unclaimed`.
+CREATE OR REPLACE FUNCTION wake_for(ids text[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    noted text := current_setting('treadle.queued', true);
+BEGIN
+    IF current_setting('treadle.call', true) <> '' AND cardinality(ids) <= 32
+        AND coalesce(length(noted), 0) < 1000
+    THEN
+        noted := set_config('treadle.queued', concat(noted, ' ', array_to_string(ids, ' ')), true);
+    ELSE
+        PERFORM wake_workers();
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION wake_for_unclaimed() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM wake_workers() WHERE EXISTS (
+        SELECT FROM jobs WHERE id = ANY (string_to_array(current_setting('treadle.queued'), ' '))
+            AND (state = 'queued') IS TRUE
+    );
+END $$;
+
 -- Keeps hints for `operate`, which sends them after the commit. Notifying from the transaction
 -- itself would make workers wait for each other's writes to disk.
 CREATE OR REPLACE FUNCTION tell_waiters(hints text[]) RETURNS void LANGUAGE plpgsql AS $$

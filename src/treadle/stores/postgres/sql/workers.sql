@@ -67,6 +67,9 @@ BEGIN
         c.caps := texts(a->'caps');
         c := claim(c, clock);
     END IF;
+    IF current_setting('treadle.queued', true) <> '' THEN
+        PERFORM wake_for_unclaimed();
+    END IF;
     RETURN json_build_array(
         c.claims, revoked,
         CASE WHEN first_call = this_call THEN own_events() ELSE events_of_call(call) END,

@@ -9,6 +9,7 @@ local states = require('states')
 
 local life = {
   resting = {}, -- steps that have come to rest, whose runs have yet to hear of it
+  queued = {},  -- jobs that workers are to be woken for, unless this script claims them
 }
 
 local now = call.now
@@ -34,7 +35,7 @@ end
 function life.queue(job)
   if job.phase == 'gather' then job.deadline = nil end
   life.move(job, 'queued')
-  events.wake_workers = true
+  life.queued[#life.queued + 1] = job
 end
 
 -- Give a job the state that its other fields call for, and free its slots if it is quiet. Call it

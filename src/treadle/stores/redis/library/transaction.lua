@@ -53,6 +53,9 @@ end
 -- Save everything. Returns the JSON of each batch of events, and the number of the first.
 function transaction.commit()
   prepare()
+  for _, job in ipairs(life.queued) do
+    if job.state == 'queued' then events.wake_workers = true end
+  end
   jobs.save()
   local recorded, first = events.save()
   writes.flush()
