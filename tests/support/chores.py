@@ -230,3 +230,21 @@ def hear(key: str) -> str:
 @app.job(executor="process")
 def tell(key: str, text: str) -> None:
     said.send(key, text)
+
+
+@app.job
+def rows_of(count: int) -> list[list[int]]:
+    return [[n] for n in range(count)]
+
+
+@app.job(executor="process")
+def spoil(n: int, values: list) -> int:
+    values.append(n)
+    return len(values) - 1
+
+
+@app.workflow
+def spoil_in_children(count: int) -> list[list[int]]:
+    rows = rows_of.step(1000)
+    shared = each(spoil, range(count), values=rows[:count])
+    return [shared, [spoil.step(n, rows[0]) for n in range(count)]]

@@ -183,7 +183,7 @@ class Dispatcher:
         self.last_exchange = time.monotonic()
         self.exhausted = len(reply.claims) < free
         ask_again = (topping_up or len(reply.claims) == free > 0) and self._free_slots() > 0
-        look_again = self.pace.note(free, len(reply.claims))
+        look_again = self.pace.note(free, reply.claims)
         if outbox.outcomes or ask_again or self._batcher.has_grown:
             return 0
         poll = min(POLL if self.executions else _IDLE_POLL, look_again)

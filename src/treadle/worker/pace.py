@@ -2,6 +2,9 @@
 
 import math
 import threading
+from collections.abc import Sequence
+
+from treadle.model.records import Claim
 
 _STREAM = 8
 """When this many exchanges in a row have found jobs, the next will probably find some too."""
@@ -16,10 +19,12 @@ class Pace:
         """Set while it wants them."""
         self._streak = 0
 
-    def note(self, asked: int, claimed: int) -> float:
+    def note(self, asked: int, claims: Sequence[Claim]) -> float:
         """Be told of an exchange. Returns the most seconds that may pass before the next."""
-        self._streak = self._streak + 1 if claimed else 0
-        has_room = claimed < asked
+        # The steps of a run are no stream: each comes with the exchange that ends the one before.
+        arrived = any(not (claim.parent or claim.expansion_id) for claim in claims)
+        self._streak = self._streak + 1 if arrived else 0
+        has_room = len(claims) < asked
         if has_room and self._streak < _STREAM:
             if not self.idle.is_set():
                 self.idle.set()
