@@ -1,13 +1,13 @@
 """Looking at a store's triggers, and removing one."""
 
 import builtins
-import shlex
 from dataclasses import dataclass
 
 from treadle.client.why import Why
 from treadle.client.workers import live_workers
 from treadle.model.time import SECOND, spoken
 from treadle.runtime.registry import Registry
+from treadle.support import system
 from treadle.support.errors import UsageError
 from treadle.support.text import checked_name, counted, suggestion
 from treadle.triggers.roster import Roster
@@ -94,7 +94,7 @@ class Triggers:
             return Why(f"{subject}, and {full}.", stuck=True)
         if trigger.workers:
             text = f"{subject}; it is declared by {counted(trigger.workers, 'live worker')}."
-            return Why(text, f"treadle jobs list --name {shlex.quote(trigger.name)}")
+            return Why(text, f"treadle jobs list --name {system.quoted(trigger.name)}")
         if not live_workers(self._registry.store):
             text = f"{subject}, and there is no live worker to start it."
             return Why(text, "treadle worker TARGET", stuck=True)
@@ -102,4 +102,4 @@ class Triggers:
             f"{subject}, and no live worker declares it. Its events are kept until one does, or "
             "until workers have run for the retention without it."
         )
-        return Why(text, f"treadle triggers remove {shlex.quote(trigger.name)}", stuck=True)
+        return Why(text, f"treadle triggers remove {system.quoted(trigger.name)}", stuck=True)

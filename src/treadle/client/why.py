@@ -1,6 +1,5 @@
 """Why a job is where it is, in a sentence or two, from the store alone."""
 
-import shlex
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -33,6 +32,7 @@ from treadle.signals.steps import described, wait_of
 from treadle.signals.stored import Wait
 from treadle.stores import Store
 from treadle.stores.contract import MOST_AHEAD
+from treadle.support import system
 from treadle.support.text import clipped, counted, printable
 
 _NAMED = 5
@@ -151,10 +151,10 @@ def _for_signal(wait: Wait, now: Micros) -> Why:
     end = "no timeout" if wait.deadline is None else f"a timeout {when(wait.deadline, now)}"
     signal, key = wait.channel
     # A key that cannot be shown as it is must not be offered for copying.
-    key = shlex.quote(key) if printable(clipped(key, 200)) == key and key[0] != "-" else "KEY"
+    key = system.quoted(key) if printable(clipped(key, 200)) == key and key[0] != "-" else "KEY"
     return Why(
         f"is waiting for {described(wait.channel)}, and has {end}.",
-        f"treadle signal {shlex.quote(f'TARGET:{signal}')} {key} VALUE",
+        f"treadle signal {system.quoted(f'TARGET:{signal}')} {key} VALUE",
     )
 
 
@@ -239,7 +239,7 @@ def _unserved(store: Store, job: Record) -> Why | None:
     if full := store.why_full():
         text = f"is queued, but workers have stopped claiming jobs: {full}."
         return Why(text, "treadle jobs cleanup --older-than 1h", stuck=True)
-    queue = shlex.quote(job.queue)
+    queue = system.quoted(job.queue)
     if any(other.name == job.queue and other.paused for other in store.queues()):
         resume = f"treadle queues resume {queue}"
         return Why(f"is in the queue {job.queue!r}, which is paused.", resume, stuck=True)
@@ -282,9 +282,9 @@ def _stopped(gate: Gate, steering: Steering, now: Micros) -> Why | None:
     if not (stop := steering.shut(gate.key, now)):
         return None
     (until, cause), key = stop, GateKey.parse(gate.key)
-    command = f"treadle limits resume {shlex.quote(key.name)}"
+    command = f"treadle limits resume {system.quoted(key.name)}"
     if key.value and (cause != Cause.PAUSED or not steering.all_keys.paused_until):
-        command += f" --key={shlex.quote(as_typed(key.value))}"
+        command += f" --key={system.quoted(as_typed(key.value))}"
     if until == FOREVER:
         return Why(f"is waiting for {key.shown}, which is paused.", command, stuck=True)
     state = {
@@ -312,7 +312,7 @@ def _full(
     key, size, holders = GateKey.parse(gate.key).shown, steering.sized(gate).size, level.holders
     if level.opens_at:
         text = f"is throttled by {key}; the next start is {when(level.opens_at, now)}."
-        return Why(text, f"treadle jobs list --state queued --name {shlex.quote(job.name)}")
+        return Why(text, f"treadle jobs list --state queued --name {system.quoted(job.name)}")
     if is_breaker(gate.key) and steering.key.cooldown_until:
         text = f"is waiting for {key}, which has tripped and lets one job through as a trial"
     elif len(holders) >= size:
@@ -342,7 +342,7 @@ def _in_line(store: Store, job: Record) -> Why:
     if limit is not None and running >= limit:
         return Why(
             f"is queued, with {line}; the queue {job.queue!r} is at its concurrency of {limit}.",
-            f"treadle queues set-concurrency {shlex.quote(job.queue)} {limit * 2}",
+            f"treadle queues set-concurrency {system.quoted(job.queue)} {limit * 2}",
         )
     if reserved := _reserved(store, job):
         return reserved

@@ -1,9 +1,9 @@
 """Prometheus: metrics of a whole store, read from it at each scrape. Workers do nothing extra."""
 
-import fcntl
 import hashlib
 import os
 import threading
+import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from treadle.admin.backlog import counts_when_due, longest_waiter
 from treadle.events.logs import logger
 from treadle.model.states import shown_state
 from treadle.model.time import SECOND, Micros, moment
+from treadle.support import system
 from treadle.support.documents import as_json, load_document
 from treadle.support.extras import require
 
@@ -150,7 +151,8 @@ class _Collector(Collector):
         store = as_json([self._app._registry.location, self._app._registry.namespace])
         file = Path(folder, f"treadle-{hashlib.sha256(store.encode()).hexdigest()[:16]}.json")
         with file.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            while not system.try_lock(lock.fileno()):
+                time.sleep(0.005)
             totals = load_document(_Totals, file.read_text("utf-8")) if file.exists() else _Totals()
             yield totals
             (draft := file.with_suffix(".new")).write_text(as_json(totals), "utf-8")

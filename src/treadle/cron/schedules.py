@@ -1,7 +1,6 @@
 """`app.schedules`: making, reading and steering schedules."""
 
 import builtins
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from itertools import compress
@@ -18,6 +17,7 @@ from treadle.model.records import NewJob, Receipt
 from treadle.model.states import State
 from treadle.model.time import SECOND, Micros
 from treadle.runtime.registry import Registry
+from treadle.support import system
 from treadle.support.batching import batches
 from treadle.support.errors import UsageError
 from treadle.support.text import checked_name, suggestion
@@ -169,7 +169,7 @@ class Schedules:
         store = self._registry.store
         now = store.now()
         entry = self._entry(name, now)
-        name, quoted = f"The schedule {entry.definition.name}", shlex.quote(entry.definition.name)
+        name, quoted = f"The schedule {entry.definition.name}", system.quoted(entry.definition.name)
         if entry.next_run is None:
             return Why(f"{name} is paused.", f"treadle schedules resume {quoted}", stuck=True)
         due = when(entry.next_run, now)

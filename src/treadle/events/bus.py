@@ -3,7 +3,6 @@
 import asyncio
 import atexit
 import inspect
-import os
 import threading
 import time
 from collections import deque
@@ -16,6 +15,7 @@ from treadle.events.callbacks import Callback, Listener
 from treadle.events.event import Event, event_of, selected, type_of
 from treadle.events.logs import Errors, log_events, logged_types, logger
 from treadle.model.records import NewJob, StoredEvent
+from treadle.support import system
 from treadle.support.functions import awaited
 
 BACKLOG = 100_000
@@ -188,4 +188,4 @@ def _reset_after_fork() -> None:
         mailbox.reset()
 
 
-os.register_at_fork(after_in_child=_reset_after_fork)
+system.at_fork(after_in_child=_reset_after_fork)

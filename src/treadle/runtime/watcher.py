@@ -6,7 +6,6 @@ cost no more than one, and on a busy store hardly more.
 """
 
 import asyncio
-import os
 import threading
 import time
 from collections import defaultdict
@@ -18,6 +17,7 @@ from treadle.events.bus import announce
 from treadle.model.records import Ending
 from treadle.model.states import FINISHED
 from treadle.stores import Store
+from treadle.support import system
 from treadle.support.batching import batches
 from treadle.support.errors import StoreUnavailable
 
@@ -282,4 +282,4 @@ def _forget_parents_threads() -> None:
     _watchers.clear()
 
 
-os.register_at_fork(after_in_child=_forget_parents_threads)
+system.at_fork(after_in_child=_forget_parents_threads)

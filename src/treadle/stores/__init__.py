@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
@@ -10,6 +9,7 @@ from typing import cast
 from treadle.stores.contract import Clock, Store
 from treadle.stores.default_file import DefaultFile, TwoFiles
 from treadle.stores.urls import respelled, url_of, without_password, without_volatile
+from treadle.support import system
 from treadle.support.errors import UsageError
 from treadle.support.extras import require
 
@@ -41,7 +41,7 @@ def open_store(
     namespace = _checked_namespace(namespace)
     store = _open(source, namespace, create, clock, volatile)
     if url := url_of(store.location):
-        store.address = shlex.join(["--url", url])
+        store.address = f"--url {system.quoted(url)}"
         store.address += f" --namespace {namespace}" * (namespace != _USUAL_NAMESPACE)
     return store
 

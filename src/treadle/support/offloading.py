@@ -6,11 +6,12 @@ job is not over until what it gave to that pool has returned.
 
 import asyncio
 import contextvars
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
+
+from treadle.support import system
 
 T = TypeVar("T")
 
@@ -33,4 +34,4 @@ def _shared_pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(thread_name_prefix="treadle-offload")
 
 
-os.register_at_fork(after_in_child=_shared_pool.cache_clear)  # Threads do not survive a fork.
+system.at_fork(after_in_child=_shared_pool.cache_clear)  # Threads do not survive a fork.

@@ -1,10 +1,12 @@
-"""Stopping on SIGINT and SIGTERM."""
+"""Stopping on SIGINT and SIGTERM, or on Ctrl-C and Ctrl-Break."""
 
 import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
+
+from treadle.support import system
 
 
 class Flag:
@@ -37,7 +39,7 @@ def on_stop_signals(stop: Callable[[], None]) -> Iterator[Flag]:
         stop()
         stopping.set()
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    earlier = {number: signal.signal(number, handle) for number in system.STOP_SIGNALS}
     try:
         yield stopping
     finally:

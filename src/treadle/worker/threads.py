@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Generic, TypeVar
@@ -138,10 +139,13 @@ class InOrder(Generic[T]):
 
 class LoopThread:
     def __init__(self) -> None:
-        self.loop = asyncio.new_event_loop()
+        made: Future[asyncio.AbstractEventLoop] = Future()
         self._closing = False
-        self._thread = threading.Thread(target=self._run, name="treadle-loop", daemon=True)
+        self._thread = threading.Thread(
+            target=self._run, args=[made], name="treadle-loop", daemon=True
+        )
         self._thread.start()
+        self.loop = made.result()
 
     def close(self) -> None:
         """A job that still blocks the loop is left behind."""
@@ -152,10 +156,16 @@ class LoopThread:
         self._closing = True
         self.loop.stop()
 
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+    def _run(self, made: Future[asyncio.AbstractEventLoop]) -> None:
+        # Made on the main thread, Windows' loop would take Ctrl-C from the program's own loop.
+        try:
+            made.set_result(loop := asyncio.new_event_loop())
+        except BaseException as error:
+            made.set_exception(error)
+            return
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
             asyncio.set_event_loop(runner.get_loop())
             while not self._closing:
                 # asyncio lets these out of the loop when a task that a job started raises them.
                 with suppress(SystemExit, KeyboardInterrupt):
-                    self.loop.run_forever()
+                    loop.run_forever()

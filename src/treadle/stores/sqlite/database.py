@@ -1,6 +1,5 @@
 """Connections to one SQLite database: opening, migrating, locking and forking."""
 
-import os
 import threading
 import time
 import weakref
@@ -15,6 +14,7 @@ from treadle.stores.contract import FORMAT
 from treadle.stores.sqlite import files
 from treadle.stores.sqlite.statements import KEPT_PREPARED, PACKAGE, Session, qualified
 from treadle.stores.support import not_created, sources, too_new
+from treadle.support import system
 from treadle.support.errors import StoreFull, StoreUnavailable, UsageError
 
 APPLICATION_ID = int.from_bytes(b"Trdl")
@@ -190,7 +190,7 @@ class _Connection:
         ).fetchall()
         with connection:  # The first read makes the log and its index.
             version = self._version(session)
-        if self._path:
+        if self._path and system.LOCKS_ARE_FRAGILE:
             self._files = files.OpenFiles(connection.filename)
         if version < FORMAT:
             self._lock_writers()
@@ -312,4 +312,4 @@ def _after_fork() -> None:
     _forking.release()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+system.at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

@@ -4,18 +4,17 @@ SQLite takes POSIX locks, and a process loses all of those on a file when it clo
 of that file, as it does by merely reading it. Another process then believes that it is alone: it
 writes at the same time, or deletes the write-ahead log when it exits. So each lock that protects
 data is backed here by one that belongs to a descriptor, and lasts as long as that does.
+Windows needs no such help, and lets nobody replace a file that is open.
 """
 
-import fcntl
 import os
 import stat
-import struct
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from treadle.support import system
 from treadle.support.errors import StoreUnavailable
 
 _PRIVATE = 0o600
@@ -23,8 +22,6 @@ _PRIVATE = 0o600
 _DATABASE_IN_USE = (0x4000_0002, 510)
 _INDEX_IN_USE = (128, 1)
 _INDEX_WRITER = (120, 1)
-_FLOCK = struct.Struct("hhqqi0q")
-"""Linux's `struct flock`: type, whence, start, length and process."""
 
 _opening = threading.Lock()
 
@@ -67,20 +64,6 @@ class _Descriptor:
         except FileNotFoundError:
             return False
 
-    def share(self, span: tuple[int, int]) -> None:
-        """Hold a shared lock on these bytes. Only Linux ties such a lock to a descriptor."""
-        if sys.platform == "linux":
-            request = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, *span, 0)
-            fcntl.fcntl(self.number, fcntl.F_OFD_SETLK, request)
-
-    def holder(self, span: tuple[int, int]) -> int | None:
-        """The process that has locked these bytes, if the system tells."""
-        process = 0
-        if sys.platform == "linux":
-            request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *span, 0)
-            *_, process = _FLOCK.unpack(fcntl.fcntl(self.number, fcntl.F_OFD_GETLK, request))
-        return process if process > 0 else None
-
 
 _in_use: WeakValueDictionary[tuple[int, int], _Descriptor] = WeakValueDictionary()
 
@@ -91,7 +74,7 @@ def _mark_in_use(path: str, span: tuple[int, int]) -> _Descriptor:
         found = Path(path).stat()
         if not (descriptor := _in_use.get(identity := (found.st_dev, found.st_ino))):
             descriptor = _Descriptor(path)
-            descriptor.share(span)
+            system.share_bytes(descriptor.number, span)
             _in_use[identity] = descriptor
         return descriptor
 
@@ -109,18 +92,14 @@ class OpenFiles:
 
     def try_lock(self) -> bool:
         """Become the only writer, unless there is one."""
-        try:
-            fcntl.flock(self._log.number, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return system.try_lock(self._log.number)
 
     def unlock(self) -> None:
-        fcntl.flock(self._log.number, fcntl.LOCK_UN)
+        system.unlock(self._log.number)
 
     def writer(self) -> int | None:
         """The process that holds SQLite's write lock."""
-        return self._index.holder(_INDEX_WRITER)
+        return system.holder_of_bytes(self._index.number, _INDEX_WRITER)
 
     def check_in_place(self) -> None:
         """SQLite would go on using a deleted file, where no other process can see its commits."""

@@ -1,6 +1,6 @@
 """The keeper's own program. `process` is the worker's side.
 
-It reads pickled messages from its standard input, and ends when that does. A keeper that only
+It reads pickled messages from a socket, and ends when that closes. A keeper that only
 guards a lease is seldom needed, so it imports a store only when it has something to write.
 """
 
@@ -35,25 +35,28 @@ class Orders:
     last_beat: float
     """When the worker's last good heartbeat began, by `time.monotonic`, which processes share."""
     opener: bytes
-    door: int
-    """A socket over which the worker passes other sockets, each to send writes on."""
 
 
 def main() -> NoReturn:
-    # A service manager may signal every process of a worker, which still has its grace period.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    sys.path[:], package_path, settings = pickle.load(sys.stdin.buffer)
     # An empty package stands in for `treadle/__init__.py`, which would import everything.
     sys.modules["treadle"] = package = ModuleType("treadle")
-    package.__path__ = package_path
+    package.__path__ = [os.path.normpath(f"{__file__}/../../..")]
+    from treadle.support import system
+
+    # A service manager may signal every process of a worker, which still has its grace period.
+    for number in system.STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    control, door = (socket.socket(fileno=int(handle)) for handle in sys.argv[1:])
+    messages = control.makefile("rb")
+    sys.stdout = sys.stderr = control.makefile("w", encoding="utf-8", errors="replace")
+    sys.path[:], settings = pickle.load(messages)
     orders = Orders()
     vars(orders).update(settings)
     _spawn(_keep_lease, orders)
-    _spawn(_accept_channels, orders)
+    _spawn(_accept_channels, orders, door)
     try:
         while True:
-            vars(orders).update(pickle.load(sys.stdin.buffer))
+            vars(orders).update(pickle.load(messages))
     finally:
         os._exit(0)
 
@@ -78,7 +81,7 @@ def _store(orders: Orders) -> "Store":
 
 def _keep_lease(orders: Orders) -> NoReturn:
     complained_of = None
-    # The input does not end with the worker if a process that a job forked still has it open.
+    # The socket does not close with the worker if a process that a job forked still has it open.
     while os.getppid() == orders.pid:
         last_beat = orders.last_beat
         silence = time.monotonic() - last_beat
@@ -103,19 +106,20 @@ def _renew(orders: Orders) -> None:
         store.renew(orders.worker, orders.lease)
 
 
-def _accept_channels(orders: Orders) -> None:
-    with socket.socket(fileno=orders.door) as door:
-        while (received := socket.recv_fds(door, 1, 1))[0]:
-            for descriptor in received[1]:
-                try:
-                    _spawn(_serve_writes, orders, descriptor)
-                except (RuntimeError, MemoryError):  # With no thread, the worker makes the write.
-                    os.close(descriptor)
+def _accept_channels(orders: Orders, door: socket.socket) -> None:
+    """Through the door the worker passes other sockets, each to send writes on."""
+    from treadle.support import system
+
+    while channel := system.receive_socket(door):
+        try:
+            _spawn(_serve_writes, orders, channel)
+        except (RuntimeError, MemoryError):  # With no thread, the worker makes the write.
+            channel.close()
 
 
-def _serve_writes(orders: Orders, descriptor: int) -> None:
+def _serve_writes(orders: Orders, connected: socket.socket) -> None:
     """Whatever goes wrong with a message, the socket closes and the worker does that write."""
-    with socket.socket(fileno=descriptor) as connected:
+    with connected:
         store = _store(orders)
         from treadle.worker.keeper.wire import Channel
 

@@ -4,7 +4,6 @@ import math
 import os
 import pickle
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 from treadle.events.logs import logger
 from treadle.model.time import SECOND, Micros
 from treadle.stores import Store
+from treadle.support import system
 from treadle.worker.heartbeat import beat_interval
 
 LONGEST_SILENCE = 600.0
@@ -122,16 +122,12 @@ class _Process:
         with control, door:
             for end in (control, door, self._control, self._door):
                 end.setblocking(True)  # The program may have set a default timeout.
-            # In a session of its own, it gets neither the terminal's Ctrl-C nor its Ctrl-Z.
-            self._popen = subprocess.Popen(
-                [sys.executable, "-P", _HERE.with_name("main.py")],
-                stdin=control.fileno(), stdout=control.fileno(), stderr=subprocess.STDOUT,
-                pass_fds=[door.fileno()], start_new_session=True,
-            )  # fmt: skip
-            settings["door"] = door.fileno()
+            handles = (control.fileno(), door.fileno())
+            arguments = ["-P", str(_HERE.with_name("main.py")), *map(str, handles)]
+            self._popen = system.ProcessGroup(arguments, handles, tied=False)
         paths = list(map(os.path.abspath, sys.path))
         with suppress(OSError):  # It has ended already, which `status` tells.
-            self.send((paths, [str(_HERE.parents[2])], settings))
+            self.send((paths, settings))
         self._control.setblocking(False)  # A process that has stopped reading holds up nothing.
 
     @property
@@ -152,7 +148,7 @@ class _Process:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             theirs.setblocking(True)
-            socket.send_fds(self._door, [b"."], [theirs.fileno()])
+            system.send_socket(self._door, theirs, self._popen.pid)
             ours.setblocking(True)
             return socket.socket(fileno=ours.detach())
 

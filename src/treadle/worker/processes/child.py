@@ -5,19 +5,15 @@ calls are made here, so it works with any store that the worker has, one in memo
 """
 
 import os
-import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from io import FileIO
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 from treadle.events.logs import logger
 from treadle.jobs.lifespans import Lifespan
@@ -27,6 +23,7 @@ from treadle.model.records import ClaimOutcome, Verdict
 from treadle.model.states import Kind
 from treadle.runtime.registry import Registry
 from treadle.runtime.running import Host, RunningJob
+from treadle.support import system
 from treadle.support.errors import TreadleError, UsageError
 from treadle.worker.ambient import Arithmetic
 from treadle.worker.execution import Execution
@@ -41,21 +38,9 @@ _MOST_LATE_MESSAGES = 1000
 _EXIT_TIMEOUT = 2.0
 """Seconds in which an idle child may close its resources."""
 _BOOT = (
-    "import sys; sys.path[:] = sys.argv[4:]; "
+    "import sys; sys.path[:] = sys.argv[3:]; "
     "from treadle.worker.processes.child_main import main; main()"
 )
-
-_lifelines: WeakSet[FileIO] = WeakSet()
-"""This process's ends of the pipes whose closing kills its children."""
-
-
-def _drop_lifelines() -> None:
-    """A process that a job forks would keep the children running after their worker's death."""
-    for lifeline in list(_lifelines):
-        lifeline.close()
-
-
-os.register_at_fork(after_in_child=_drop_lifelines)
 
 
 class ChildDied(Exception):
@@ -100,20 +85,12 @@ class Child:
 
     def _start(self) -> None:
         with ExitStack() as kept, ExitStack() as given:
-            self._stacks = kept.enter_context(tempfile.TemporaryFile())
-            ours, theirs = socket.socketpair()
-            self._pipe = kept.enter_context(Connection(ours.detach()))
-            given.enter_context(theirs)
-            their_lifeline, our_lifeline = os.pipe()
-            _lifelines.add(kept.enter_context(FileIO(our_lifeline, "w")))
-            given.callback(os.close, their_lifeline)
-            passed = (theirs.fileno(), their_lifeline, self._stacks.fileno())
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *map(str, passed), *map(os.path.abspath, sys.path)],
-                stdin=subprocess.DEVNULL,
-                pass_fds=passed,
-                start_new_session=True,
-            )
+            self._stacks = kept.enter_context(tempfile.TemporaryFile(buffering=0))
+            ours, theirs = Pipe()
+            self._pipe = kept.enter_context(ours)
+            handles = (given.enter_context(theirs).fileno(), system.handle_of(self._stacks))
+            arguments = ["-c", _BOOT, *map(str, handles), *map(os.path.abspath, sys.path)]
+            self._process = system.ProcessGroup(arguments, handles, tied=True)
             self._files = kept.pop_all()
 
     @property
@@ -268,11 +245,11 @@ class Child:
 
     def _dump_stacks(self) -> str:
         """Where the child is, even if that is deep in C with the GIL held."""
-        self._process.send_signal(signal.SIGUSR2)
+        system.ask_for_stacks(self._process)
         deadline, text = time.monotonic() + 0.3, b""
         while time.monotonic() < deadline and b"<module>" not in text:
             time.sleep(0.005)
-            text = os.pread(self._stacks.fileno(), 2**16, 0)
+            text = system.read_stacks(self._stacks)
         # The main thread comes last. Its frames below the job's own are Treadle's.
         frames = text.decode(errors="replace").strip().rpartition("\n\n")[2].splitlines()[1:]
         own = str(Path(__file__).parents[2])
@@ -281,17 +258,8 @@ class Child:
         return "\n".join(["Stopped here (most recent call last):", *reversed(frames), ""])
 
     def kill(self) -> None:
-        """End the child and all that it started, in its process group or out of it."""
-        if self.alive:
-            for pid in _descendants(self._process.pid):
-                with suppress(ProcessLookupError, PermissionError):
-                    os.kill(pid, signal.SIGKILL)
-        # The child's guard is in the group, so until now its id cannot have been reused.
-        if not self._killed:
-            self._killed = True
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        """End the child and all that it started."""
+        self._process.kill_all()
 
     def ask_to_leave(self) -> None:
         with suppress(ChildDied):
@@ -316,13 +284,3 @@ def _call(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> tupl
         return False, error
     except Exception as error:
         return False, TreadleError(f"{type(error).__name__}: {error}")
-
-
-def _descendants(pid: int) -> list[int]:
-    """Empty where there is no `/proc`."""
-    found = [pid]
-    for parent in found:
-        with suppress(OSError):
-            for listing in Path(f"/proc/{parent}/task").glob("*/children"):
-                found += map(int, listing.read_text().split())
-    return found[1:]

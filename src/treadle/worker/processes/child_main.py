@@ -3,10 +3,7 @@
 It is told either to `run` one at a time on its main thread, or to `begin` many at once.
 """
 
-import faulthandler
 import os
-import signal
-import subprocess
 import sys
 import threading
 import time
@@ -21,6 +18,7 @@ from treadle.model.records import Claim, ClaimOutcome
 from treadle.runtime.registry import REGISTRIES, Registry, importing_in_child
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store
+from treadle.support import system
 from treadle.support.errors import UsageError
 from treadle.worker.ambient import Ambient, Arithmetic
 from treadle.worker.batch_call import as_one
@@ -92,8 +90,15 @@ class _Parent:
 
 
 class _Host:
-    def __init__(self, parent: _Parent, location: str, levels: dict[str, int]) -> None:
+    def __init__(
+        self,
+        parent: _Parent,
+        location: str,
+        levels: dict[str, int],
+        expect_timeout: Callable[[float | None], None],
+    ) -> None:
         self._parent = parent
+        self._expect_timeout = expect_timeout
         self._logs = LogForwarder(partial(parent.send, "log"), levels)
         self._ambient = Ambient()
         self._location = location
@@ -180,7 +185,9 @@ class _Host:
                 self._fresh = False
                 self._parent.send("size", resident())
             self._parent.send("started")
+            self._expect_timeout(execution.timeout)
             outcome = context.run(execution.run_blocking, self._loop)
+            self._expect_timeout(None)
         endings = execution.endings(outcome)
         for _, its_outcome in endings:
             self._drop(its_outcome)
@@ -236,16 +243,13 @@ class _Host:
 
 
 def main() -> None:
-    pipe, lifeline, stacks = map(int, sys.argv[1:4])
-    # The worker holds the lifeline's other end. When that closes, however the worker died, this
-    # guard kills the process group; a thread could not, behind a job that holds the GIL.
-    guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=lifeline)  # noqa: F841
-    for descriptor in (pipe, lifeline, stacks):
-        os.set_inheritable(descriptor, False)
-    faulthandler.register(signal.SIGUSR2, stacks)
-    parent = _Parent(Connection(pipe))
+    pipe, stacks = handles = [*map(int, sys.argv[1:3])]
+    system.lead_group(handles, tied=True)
+    system.allow_any_output()
+    expect_timeout = system.offer_stacks(stacks)
+    parent = _Parent(system.pipe_end(pipe))
     _, levels, sys.argv, location = parent.orders.get()
-    host = _Host(parent, location, levels)
+    host = _Host(parent, location, levels, expect_timeout)
     parent.send("answer", None)
     while True:
         match parent.orders.get():
