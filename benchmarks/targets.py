@@ -123,6 +123,8 @@ TARGETS = [
 
     Target("Search 100,000 failed jobs", "triage", "Search by argument", most=2),
     Target("Redrive 100,000", "triage", "Redrive 100,000", most=10),
+    *(Target(f"Memory, 5 MB arguments: {way}", "listing", way, most=200)
+      for way in ("app.jobs.list()", "Search", "treadle jobs list", "Dashboard")),
 
     Target("Serve a BullMQ queue", "bridge", "Treadle", ("BullMQ",), least=1),
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.stores.kit import START, counts, ids, job, slots, step
-from treadle.model.records import Ending, Query, Scan
+from treadle.model.records import LEFT_OUT, Ending, Query, Scan
 from treadle.model.time import DAY, MINUTE
 from treadle.stores.contract import MOST_AHEAD, SCAN_BYTES
 from treadle.support.errors import UsageError
@@ -23,6 +23,25 @@ def test_jobs_come_in_the_order_asked_without_the_missing(store):
     for read in (store.get, store.endings):
         assert ids(read(["c", "nobody", "a", "c"])) == ["c", "a", "c"]
         assert read([]) == []
+
+
+@pytest.mark.parametrize("size", [10, 3000])
+def test_documents_over_a_size_in_bytes_are_left_out(store, worker, size):
+    fits, too_large = "é" * (size // 2), "é" * (size // 2) + "x"
+    worker.finish(job("a", payload=fits), result=too_large)
+    worker.finish(job("c", payload=too_large, options=too_large), result=fits)
+    a, c = store.get(["a", "c"])
+    assert (a.result, c.payload) == (too_large, too_large)
+
+    abridged = [a._replace(result=LEFT_OUT), c._replace(payload=LEFT_OUT)]
+    assert store.get(["a", "c"], size) == abridged
+    assert list(store.find(Query(oldest_first=True), size).records) == abridged
+
+
+def test_a_plan_is_left_out_too_but_a_missing_document_stays_missing(store, worker):
+    worker.lay_out(step())
+    [run] = store.find(Query(top_level=True), 0).records
+    assert (run.plan, run.result) == (LEFT_OUT, None)
 
 
 def test_an_ending_tells_how_a_job_ended(store, worker):

@@ -392,6 +392,7 @@ class History:
         ids = [self.job_id() for _ in range(5)]
         self.store.get([*ids, "nobody"])
         self.store.endings([*ids, "nobody"])
+        self.store.get(ids, 4)
         for job in self.store.get(ids):
             for step_id in {None, job.root and job.id}:
                 self.store.output(job.root or job.id, 0, 9, step_id=step_id)

@@ -36,12 +36,12 @@ def longest_waiter(store: Store, queue: str) -> Waiter | None:
     is due before it arrives, so the first few usually settle it without reading the whole backlog.
     """
     found = store.find(
-        Query([State.QUEUED], None, (queue,), oldest_first=True, limit=_FIRST_IN_LINE)
+        Query([State.QUEUED], None, (queue,), oldest_first=True, limit=_FIRST_IN_LINE), largest=0
     )
     jobs = list(found.records)
     settled = jobs and min(map(_due_since, jobs)) <= jobs[-1].enqueued_at
     if found.cursor and not settled and (longest := store.longest_waiting(queue)):
-        jobs += store.get([longest])
+        jobs += store.get([longest], largest=0)
     job = min(jobs, key=_due_since, default=None)
     return Waiter(job, _due_since(job)) if job else None
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from treadle.admin.matching import last_error
 from treadle.admin.selection import Selection
+from treadle.client.abridging import get_abridged, largest_among
 from treadle.client.status import Status, status_of
 from treadle.model.records import Candidate, Listing
 from treadle.model.states import State
@@ -81,7 +82,7 @@ def page(
     """If the time runs out, the page is short, or empty, and its cursor goes on with the search."""
     selection = selection.where(limit=limit, cursor=cursor)
     if not selection.needs_scan:
-        return store.find(selection.query)
+        return store.find(selection.query, largest_among(limit))
     found: list[tuple[str, int]] = []
     for step in steps(store, selection, seconds):
         found += [(job.id, job.position) for job in step.jobs]
@@ -90,7 +91,7 @@ def page(
             cursor = str(found[limit - 1][1])
             break
     states = selection.query.states  # A job may have moved on since it was found.
-    records = store.get([job_id for job_id, _ in found[:limit]])
+    records = store.get([job_id for job_id, _ in found[:limit]], largest_among(limit))
     return Listing([job for job in records if not states or job.state in states], cursor)
 
 
@@ -124,7 +125,8 @@ def errors(store: Store, selection: Selection, seconds: float | None = None) -> 
                 group, ending = (job.name, error.type), (job.finished_at or 0, job.position, job.id)
                 counts[group] += 1
                 latest[group] = max(ending, latest.get(group, ending))
-    records = {job.id: job for job in store.get([job_id for *_, job_id in latest.values()])}
+    ids = [job_id for *_, job_id in latest.values()]
+    records = {job.id: job for job in get_abridged(store, ids)}
     groups = [
         ErrorGroup(*group, jobs, status_of(record, store, {}))
         for group, jobs in counts.most_common()

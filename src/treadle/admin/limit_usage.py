@@ -86,7 +86,7 @@ def usage_of(store: Store) -> dict[tuple[str, str], Usage]:
     # A throttle has no slots, so only the running jobs themselves tell of its keys.
     query = Query([State.RUNNING], limit=500)
     while True:
-        records, cursor = store.find(query)
+        records, cursor = store.find(query, largest=0)
         for job in records:
             for usage in note(*job.gates) if job.phase in ATTEMPT_PHASES else ():
                 usage.holders.add(job.id)

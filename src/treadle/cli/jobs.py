@@ -1,25 +1,27 @@
 """`treadle jobs`."""
 
 import json
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Option
 
-from treadle import ErrorGroup, State, Status
+from treadle import ErrorGroup, JobNotFound, State, Status
 from treadle.admin import finding
 from treadle.admin.jobs import page_of
 from treadle.cli import changes, hints
 from treadle.cli.filters import FilterOptions, filtered
 from treadle.cli.options import Json, Namespace, Url, existing_store
-from treadle.cli.output import job_fields, note, report, say, say_json, table
+from treadle.cli.output import job_fields, note, report, say, say_json, say_json_list, table
 from treadle.model.time import spoken
 from treadle.signals.steps import awaited
 from treadle.support.text import clipped
 
 cli = typer.Typer(help="Find, show, cancel, redrive and clean up jobs.", no_args_is_help=True)
 
+T = TypeVar("T")
 WithSteps = Annotated[bool, Option(help="Include the steps of runs.")]
 
 _SHOWN_IN_ROW = 60
@@ -42,7 +44,7 @@ def list_jobs(
     with existing_store(url, namespace) as app:
         page = page_of(app.store, filters.selection(app, steps=steps), limit, cursor)
         if as_json:
-            say_json([job_fields(job) for job in page])
+            say_json_list(_unless_gone(job_fields, page))
         else:
             headings = [
                 "ID",
@@ -54,11 +56,18 @@ def list_jobs(
                 "ARGUMENTS",
                 "ERROR",
             ]
-            table(headings, map(_row, page), "No jobs.")
+            table(headings, _unless_gone(_row, page), "No jobs.")
         if not page:
             hints.note_unknown_names(app, filters)
     if page.cursor:
         note(f"There are more: --cursor {page.cursor}")
+
+
+def _unless_gone(describe: Callable[[Any], T], listed: Iterable[object]) -> Iterator[T]:
+    """A large job is read when its turn comes, and may have been cleaned up by then."""
+    for item in listed:
+        with suppress(JobNotFound):
+            yield describe(item)
 
 
 def _row(job: Status) -> Sequence[object]:
@@ -98,7 +107,7 @@ def errors(
         if not groups:
             hints.note_unknown_names(app, filters)
         if as_json:
-            say_json([_group_fields(group) for group in groups])
+            say_json_list(_unless_gone(_group_fields, groups))
             return
     rows = (
         (x.count, x.name, x.type, x.latest.finished_at, x.latest.id, _message(x.latest))

@@ -43,8 +43,21 @@ def complain(text: str) -> None:
 
 
 def say_json(value: object, *, compact: bool = False) -> None:
-    plain = to_jsonable_python(value, timedelta_mode="float")
-    print(json.dumps(plain, indent=None if compact else 2), flush=True)
+    print(_as_json(value, None if compact else 2), flush=True)
+
+
+def say_json_list(values: Iterable[object]) -> None:
+    """Prints what `say_json` would of a list, but holds only one of the values at a time."""
+    before = "[\n"
+    for value in values:
+        item = _as_json([value], 2).removeprefix("[\n").removesuffix("\n]")
+        print(before, item, sep="", end="")
+        before = ",\n"
+    print("[]" if before == "[\n" else "\n]", flush=True)
+
+
+def _as_json(value: object, indent: int | None) -> str:
+    return json.dumps(to_jsonable_python(value, timedelta_mode="float"), indent=indent)
 
 
 def report(as_json: bool, value: object, text: str) -> None:

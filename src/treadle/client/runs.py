@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from treadle.client.abridging import get_abridged, with_plan
 from treadle.jobs.remote import RemoteCall
 from treadle.model.failures import load_error
 from treadle.model.records import Record
@@ -85,4 +86,4 @@ def unfinished_steps(store: Store, run: Record) -> list[Record]:
     ids = store.find_steps(run.expansion_id, active, _MOST_STEPS)
     if len(ids) < min(run.pending, _MOST_STEPS):
         ids += store.find_steps(run.expansion_id, [State.WAITING], _MOST_STEPS)
-    return store.get(ids)
+    return [with_plan(step, store) for step in get_abridged(store, ids)]

@@ -1,7 +1,7 @@
 """A job's record as users read it."""
 
 import re
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from treadle.client.abridging import get_abridged, is_abridged, read_again, with_plan
 from treadle.client.output import Output, last_outputs
 from treadle.jobs.spec import Spec
 from treadle.model.failures import error_of
 from treadle.model.ids import step_id
-from treadle.model.records import Candidate, Document, PastAttempt, Record, Verdict
+from treadle.model.records import LEFT_OUT, Candidate, Document, PastAttempt, Record, Verdict
 from treadle.model.states import REDRIVABLE, RETRYING, Kind, Phase, Reason, State, shown_state
 from treadle.model.time import Micros, moment
 from treadle.runtime.checkpoints import stored_checkpoint
@@ -57,7 +58,8 @@ class Status:
 
     From a typed handle, `arguments` and `result` have their annotated types. Otherwise they are
     plain JSON, with secrets masked. The result of an `each`, and a large value that is made of
-    steps' results, are read from the store when first asked for.
+    steps' results, are read from the store when first asked for. In a list of jobs or steps, large
+    arguments and results are read each time that they are asked for, and are not kept.
     """
 
     id: str
@@ -102,18 +104,6 @@ class Status:
         return last_outputs(self.steps._store, self.steps._run, _LAST_OUTPUTS)
 
 
-class _LazyStatus(Status):
-    """Reads `arguments` and `result` on first use, as `status_of` leaves both fields unset."""
-
-    @cached_property
-    def arguments(self) -> Mapping[str, Any]:
-        return _arguments(self.steps._run, self.steps._store, self.steps._specs)
-
-    @cached_property
-    def result(self) -> Any:
-        return _result(self.steps._run, self.steps._store, self.steps._specs)
-
-
 def status_of(record: Record, store: Store, specs: Mapping[str, Spec]) -> Status:
     history = _past_attempts(record) if record.history else []
     error = error_of(record.state, record.reason, record.error)
@@ -128,7 +118,7 @@ def status_of(record: Record, store: Store, specs: Mapping[str, Spec]) -> Status
             )
         )  # fmt: skip
     lazy = record.kind == Kind.EACH or is_reference(record.payload) or is_reference(record.result)
-    lazy = lazy or is_signal(record.name)
+    lazy = lazy or is_signal(record.name) or is_abridged(record)
     status = (_LazyStatus if lazy else Status)(
         record.id, record.name, Kind(record.kind), state, record.queue, record.priority,
         record.attempts, {} if lazy else _arguments(record, store, specs),
@@ -207,6 +197,37 @@ def _result(record: Record, store: Store, specs: Mapping[str, Spec]) -> Any:
     return masked(whole(record.result, store, for_display=True))
 
 
+class _ReadLater:
+    """A field that is read from these documents of the record when it is used.
+
+    What was left out for its size is not kept, so a loop over large jobs holds one at a time.
+    """
+
+    def __init__(
+        self, read: Callable[[Record, Store, Mapping[str, Spec]], Any], *documents: str
+    ) -> None:
+        self._read = read
+        self._documents = documents
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, status: Status | None, _: type) -> Any:
+        if status is None:
+            return self
+        record, store, specs = status.steps._run, status.steps._store, status.steps._specs
+        if any(getattr(record, document) == LEFT_OUT for document in self._documents):
+            return self._read(read_again(record, store), store, specs)
+        return vars(status).setdefault(self._name, self._read(record, store, specs))
+
+
+class _LazyStatus(Status):
+    """`status_of` leaves both of these fields unset."""
+
+    arguments: Any = _ReadLater(_arguments, "payload", "plan")
+    result: Any = _ReadLater(_result, "result")
+
+
 class Steps(Mapping[str, Status]):
     """A run's steps by name, each `each` followed by its items. They are read when asked for.
 
@@ -243,11 +264,12 @@ class Steps(Mapping[str, Status]):
 
     @cached_property
     def _plan(self) -> Plan:
-        return Plan.of_run(self._run)
+        return Plan.of_run(with_plan(self._run, self._store))
 
     def _at(self, *positions: int) -> list[Status]:
         ids = [step_id(self._run.expansion_id or "", position) for position in positions]
-        return [status_of(record, self._store, self._specs) for record in self._store.get(ids)]
+        records = get_abridged(self._store, ids)
+        return [status_of(record, self._store, self._specs) for record in records]
 
     @cached_property
     def _positions(self) -> Mapping[str, int]:

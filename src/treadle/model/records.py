@@ -331,6 +331,10 @@ class PastAttempt(NamedTuple):
     error: Document | None
 
 
+LEFT_OUT: Document = "?"
+"""Stands for a document that was larger than its reader wanted. No JSON is so."""
+
+
 class Record(NamedTuple):
     """All that a store knows of a job."""
 

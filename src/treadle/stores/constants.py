@@ -10,6 +10,7 @@ from typing import TypeAlias
 from treadle.model.gates import FOREVER, LIMIT_KINDS, Cause
 from treadle.model.records import (
     ANY_REVISION,
+    LEFT_OUT,
     Answer,
     Cap,
     ClaimOutcome,
@@ -87,6 +88,7 @@ def constants(first: int, as_set: Callable[[list[str]], str]) -> Blanks:
     words = (*Reason, *Answer, *Protection, *Cause, *Effect)
     blanks |= {f"{type(word).__name__}.{word.name}": f"'{word}'" for word in words}
     blanks["ANY_REVISION"] = f"'{ANY_REVISION}'"
+    blanks["LEFT_OUT"] = f"'{LEFT_OUT}'"
     blanks["OUTPUT_MARK"] = f"'{OUTPUT_MARK}'"
     blanks["LIMIT_KINDS"] = ", ".join(f"'{kind}'" for kind in LIMIT_KINDS)
     for name, members in _SETS.items():

@@ -330,8 +330,11 @@ class Store(ABC):
     def now(self) -> Micros: ...
 
     @abstractmethod
-    def get(self, ids: Sequence[str]) -> list[Record]:
-        """The jobs that exist, in the order asked."""
+    def get(self, ids: Sequence[str], largest: int | None = None) -> list[Record]:
+        """The jobs that exist, in the order asked.
+
+        A payload, plan or result of over `largest` bytes is `LEFT_OUT`, and is not sent.
+        """
 
     @abstractmethod
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
@@ -341,8 +344,11 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def find(self, query: Query) -> Listing:
-        """A page of jobs in order of arrival. A malformed cursor raises `UsageError`."""
+    def find(self, query: Query, largest: int | None = None) -> Listing:
+        """A page of jobs in order of arrival, as `get` gives them.
+
+        A malformed cursor raises `UsageError`.
+        """
 
     @abstractmethod
     def scan(self, scan: Scan) -> Scanned:

@@ -42,8 +42,8 @@ class Durations:
 
     def _read(self, name: str) -> Mapping[tuple[str, str | None], list[float]]:
         found = defaultdict[tuple[str, str | None], list[float]](list)
-        ended = self._store.find(Query([State.SUCCEEDED, State.FAILED], (name,), limit=_SAMPLED))
-        for job in ended.records:
+        ended = Query([State.SUCCEEDED, State.FAILED], (name,), limit=_SAMPLED)
+        for job in self._store.find(ended, largest=0).records:
             if job.started_at is not None and job.finished_at is not None:
                 gates = [GateKey.parse(gate.key) for gate in job.gates]
                 keys = {(x.name, as_typed(x.value)) for x in gates if x.value}

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from treadle.admin import finding
 from treadle.admin.selection import Selection
 from treadle.app.app import App
+from treadle.client.abridging import get_abridged
 from treadle.dashboard.addresses import given
 from treadle.dashboard.bulk import offers
 from treadle.dashboard.filters import Given, filters_of, selection_of
@@ -88,7 +89,7 @@ def known_values(counts: Sequence[Count]) -> dict[str, list[str]]:
 def _by_start_of_id(store: Store, text: str | None) -> list[Record]:
     if not (text and re.fullmatch(r"[0-9a-f]{4,25}(\.[0-9]{0,9})?", text.lower())):
         return []
-    return store.get(store.ids_starting(text.lower(), PAGE_SIZE))
+    return get_abridged(store, store.ids_starting(text.lower(), PAGE_SIZE))
 
 
 def _totals(counts: Sequence[Count], name: str | None, queue: str | None) -> Counter[State]:

@@ -60,7 +60,7 @@ def name_rows(
 
 def _typical(store: Store, name: str) -> timedelta | None:
     """The median of its newest successes. Reading a sample here costs workers nothing."""
-    jobs = store.find(Query([State.SUCCEEDED], (name,), limit=_SAMPLED)).records
+    jobs = store.find(Query([State.SUCCEEDED], (name,), limit=_SAMPLED), largest=0).records
     lengths = [
         job.finished_at - job.started_at for job in jobs if job.finished_at and job.started_at
     ]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from treadle.client.abridging import get_abridged
 from treadle.dashboard.drawings.graph import LINE_HEIGHT, NODE_HEIGHT, Drawing, draw
 from treadle.dashboard.drawings.labels import shortened
 from treadle.dashboard.formats import length_of_time, work
@@ -56,7 +57,8 @@ def graph_of(outline: Outline, store: Store, now: datetime) -> Drawing[Node] | N
         sampled |= {*loop[:2], loop[-1], _most_urgent(loop, outline)}
     if not 0 < len(sampled) <= MOST_READ_WHOLE:
         return None
-    records = {record.id: record for record in store.get([steps[at].id for at in sorted(sampled)])}
+    ids = [steps[at].id for at in sorted(sampled)]
+    records = {record.id: record for record in get_abridged(store, ids)}
     if len(records) < len(sampled):  # It is being laid out again, or deleted.
         return None
     upstreams = {at: outline.before(at, records[steps[at].id].upstreams) for at in sampled}
@@ -168,7 +170,9 @@ def _what_follows(outline: Outline) -> Node:
 
 def _failed_inside(stack: Sequence[Ending], store: Store) -> int:
     """A stacked `each` or nested run may have succeeded over failures that were optional."""
-    parents = store.get([step.id for step in stack if step.kind != Kind.JOB][:MOST_NODES])
+    parents = store.get(
+        [step.id for step in stack if step.kind != Kind.JOB][:MOST_NODES], largest=0
+    )
     return sum(tally(store, parent.expansion_id)[State.FAILED] for parent in parents)
 
 

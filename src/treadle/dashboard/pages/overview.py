@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 from treadle.admin.backlog import longest_waiter
 from treadle.app.app import App
+from treadle.client.abridging import get_abridged
 from treadle.dashboard.addresses import given
 from treadle.dashboard.drawings.charts import PERIODS, chart
 from treadle.dashboard.pages.alerts import alerts, true_counts
@@ -50,7 +51,7 @@ def show(app: App, request: Request) -> View:
             queue.oldest, queue.waited = waiter.job.id, moment(now) - moment(waiter.since)
     activity, hour = store.activity(now - span.bars * span.step), last_hour(store, now)
     busiest = sorted(hour, key=lambda name: -hour[name].total())[:_BUSIEST]
-    failed = store.get(store.last_finished(State.FAILED, _FAILURES))
+    failed = get_abridged(store, store.last_finished(State.FAILED, _FAILURES))
     data = {
         "now": moment(now),
         "totals": sum((queue.counts for queue in queues), Counter[State]()),

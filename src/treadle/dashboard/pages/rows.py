@@ -9,7 +9,7 @@ from starlette.requests import Request
 from treadle.admin.selection import parse_state
 from treadle.client.status import Status, status_of
 from treadle.dashboard.addresses import given
-from treadle.model.records import Record
+from treadle.model.records import LEFT_OUT, Record
 from treadle.model.states import State
 from treadle.stores import Store
 from treadle.support.errors import UsageError
@@ -22,7 +22,8 @@ _LARGEST_PREVIEWED = 200_000
 def brief(record: Record, store: Store) -> Status:
     """An untyped status for a row of a table, with nothing parsed that may be megabytes long."""
     refers = is_reference(record.payload) or has_reference(record.plan)
-    if refers or len(record.payload) + len(record.plan or "") > _LARGEST_PREVIEWED:
+    size = len(record.payload) + len(record.plan or "")
+    if refers or size > _LARGEST_PREVIEWED or LEFT_OUT in (record.payload, record.plan):
         record = record._replace(payload="{}", plan=None)
     return status_of(record._replace(result=None, logs=None), store, {})
 

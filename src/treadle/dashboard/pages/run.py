@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from starlette.requests import Request
 
+from treadle.client.abridging import get_abridged
 from treadle.client.status import Status
 from treadle.dashboard.drawings.graph import Drawing
 from treadle.dashboard.drawings.timeline import Period, Timeline, time_at_work, timeline
@@ -58,7 +59,7 @@ def steps_of(run: Record, store: Store, request: Request, now: datetime) -> Run:
         ids = [step_id(expansion_id, position) for position in range(pager.start, pager.stop)]
 
     rows, waits = [], {}
-    for record in store.get(ids):
+    for record in get_abridged(store, ids):
         position, waited = int(record.id.rpartition(".")[2]), None
         marks = outline.marks(position) if outline else ["optional"] * is_optional(record)
         if period := _wait_of(record, outline, now):

@@ -57,16 +57,17 @@ class PostgresReader(Store):
         given = self._database.time()
         return int(self._call("now")) if given is None else given
 
-    def get(self, ids: Sequence[str]) -> list[Record]:
-        return list(map(_record, self._pages("get", self._call("get", ids=list(ids)))))
+    def get(self, ids: Sequence[str], largest: int | None = None) -> list[Record]:
+        reply = self._call("get", ids=list(ids), largest=largest)
+        return list(map(_record, self._pages("get", reply, largest=largest)))
 
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
         reply = self._call("endings", ids=list(ids), largest=largest)
         return list(map(Ending._make, self._pages("endings", reply, largest=largest)))
 
-    def find(self, query: Query) -> Listing:
-        reply, cursor = self._call("find", query=_fields(query))
-        return Listing(list(map(_record, self._pages("get", reply))), cursor)
+    def find(self, query: Query, largest: int | None = None) -> Listing:
+        reply, cursor = self._call("find", query=_fields(query), largest=largest)
+        return Listing(list(map(_record, self._pages("get", reply, largest=largest))), cursor)
 
     def scan(self, scan: Scan) -> Scanned:
         found, reached = self._call("scan", **scan._asdict() | {"query": _fields(scan.query)})

@@ -53,8 +53,8 @@ class RedisReader(Store):
     def now(self) -> Micros:
         return int(self._server.run("now"))
 
-    def get(self, ids: Sequence[str]) -> list[Record]:
-        return list(map(_record, self._read("get", ids)))
+    def get(self, ids: Sequence[str], largest: int | None = None) -> list[Record]:
+        return list(map(_record, self._read("get", ids, largest=largest)))
 
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
         found = self._read("endings", ids, largest=largest)
@@ -75,7 +75,7 @@ class RedisReader(Store):
                         fields[at] = large[field["large"]].decode()
             yield from found
 
-    def find(self, query: Query) -> Listing:
+    def find(self, query: Query, largest: int | None = None) -> Listing:
         found: list[tuple[int, str]] = []
         while (wanted := min(query.limit + 1 - len(found), self._server.batch)) > 0:
             after = str(found[-1][0]) if found else query.cursor
@@ -83,7 +83,7 @@ class RedisReader(Store):
             found += page
             if len(page) < wanted:
                 break
-        records = self.get([job_id for _, job_id in found[: query.limit]])
+        records = self.get([job_id for _, job_id in found[: query.limit]], largest)
         if query.states is not None:  # A job may have moved on between the two reads.
             records = [record for record in records if record.state in query.states]
         cursor = str(found[query.limit - 1][0]) if len(found) > query.limit else None

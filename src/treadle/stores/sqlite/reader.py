@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from treadle.model.records import (
+    LEFT_OUT,
     Activity,
     Backlog,
     Clue,
@@ -50,8 +51,8 @@ class SqliteReader(Store):
     def now(self) -> Micros:
         return self._clock()
 
-    def get(self, ids: Sequence[str]) -> list[Record]:
-        return list(map(_record, self._rows("records", list(ids))))
+    def get(self, ids: Sequence[str], largest: int | None = None) -> list[Record]:
+        return list(map(_record, self._rows("records", list(ids), largest, LEFT_OUT)))
 
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
         with self._database.read() as sql:
@@ -67,11 +68,12 @@ class SqliteReader(Store):
                 for ending in map(Ending._make, found)
             ]
 
-    def find(self, query: Query) -> Listing:
+    def find(self, query: Query, largest: int | None = None) -> Listing:
         with self._database.read() as sql:
             found = finding.page(sql, "matching", query, query.limit + 1)
             page = found[: query.limit]
-            records = list(map(_record, sql.rows("records", [job_id for _, job_id in page])))
+            ids = [job_id for _, job_id in page]
+            records = list(map(_record, sql.rows("records", ids, largest, LEFT_OUT)))
         return Listing(records, str(page[-1][0]) if len(found) > query.limit else None)
 
     def scan(self, scan: Scan) -> Scanned:

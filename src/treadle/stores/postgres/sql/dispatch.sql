@@ -51,7 +51,7 @@ BEGIN
     WHEN 'output' THEN RETURN read_output(
         a->>'root', a->>'step_id', (a->>'after')::bigint, (a->>'limit')::bigint, (a->'last')::bool
     );
-    WHEN 'get' THEN RETURN read_records(texts(a->'ids'));
+    WHEN 'get' THEN RETURN read_records(texts(a->'ids'), (a->>'largest')::bigint);
     WHEN 'now' THEN RETURN to_json(now);
     WHEN 'heartbeat' THEN
         RETURN to_json(heartbeat(a->>'worker', a->>'info', (a->>'lease')::bigint, now));
@@ -78,7 +78,7 @@ BEGIN
     );
     WHEN 'reschedule' THEN RETURN to_json(reschedule(a->>'id', (a->>'at')::bigint, now));
     WHEN 'drain' THEN RETURN to_json(drain(a->>'name', a->>'queue', (a->>'limit')::bigint, now));
-    WHEN 'find' THEN RETURN find(a->'query');
+    WHEN 'find' THEN RETURN find(a->'query', (a->>'largest')::bigint);
     WHEN 'scan' THEN RETURN scan_page(a->'query', a);
     WHEN 'count_steps' THEN RETURN count_steps(a->>'expansion_id');
     WHEN 'find_steps' THEN

@@ -33,7 +33,8 @@ BEGIN
 END $$;
 
 -- The reply has what `read_records` gives, and the next cursor.
-CREATE OR REPLACE FUNCTION find(query jsonb) RETURNS json LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION find(query jsonb, largest bigint) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     most bigint := query->>'limit';
     page tid[] := page_of(query, most + 1, NULL);
@@ -41,7 +42,7 @@ BEGIN
     RETURN json_build_array(
         read_records(ARRAY(
             SELECT (SELECT id FROM jobs WHERE ctid = at) FROM unnest(page[:most]) at
-        )),
+        ), largest),
         (SELECT seq::text FROM jobs WHERE ctid = page[most] AND cardinality(page) > most)
     );
 END $$;

@@ -2,7 +2,8 @@
 
 -- Documents can be large, so a reply stops at a size. It has the records that fit, and the ids that
 -- are left to ask for.
-CREATE OR REPLACE FUNCTION read_records(ids text[]) RETURNS json LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION read_records(ids text[], largest bigint) RETURNS json
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     j jobs;
     records json[] := '{}';
@@ -18,7 +19,11 @@ BEGIN
             j.id, j.name, j.kind, j.queue, j.priority, j.state, j.phase, j.reason, j.attempts,
             j.crashes, j.suspicion, j.worker, j.claimed, j.enqueued_at, j.run_at, j.started_at,
             j.finished_at, j.parent, j.root, j.step, j.optional, j.ends_run, j.expansion_id, j.size,
-            j.pending, j.upstreams, j.gates, j.history, j.payload, j.options, j.plan, j.result,
+            j.pending, j.upstreams, j.gates, j.history,
+            CASE WHEN octet_length(j.payload) > largest THEN {LEFT_OUT} ELSE j.payload END,
+            j.options,
+            CASE WHEN octet_length(j.plan) > largest THEN {LEFT_OUT} ELSE j.plan END,
+            CASE WHEN octet_length(j.result) > largest THEN {LEFT_OUT} ELSE j.result END,
             j.error, j.progress, j.logs, j.reserved_for, j.protection, j.cancelling
         ));
         bytes := bytes + octet_length(records[cardinality(records)]::text);

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- In:  ids
+-- In:  ids, largest?
 -- Out: [how many of the ids were dealt with, the `Record`s of those that exist]. Upstreams and
 --      history are JSON text, or null.
 
@@ -9,8 +9,21 @@ local exact, null = call.exact, cjson.null
 local KINDS = {
   'upstreams', 'history', 'payload', 'options', 'plan', 'result', 'error', 'progress', 'logs',
 }
+local MAY_BE_LEFT_OUT = {payload = true, plan = true, result = true}
+local largest = call.args.largest or math.huge
+
+local function is_too_large(job, kind)
+  return MAY_BE_LEFT_OUT[kind] and job.bulk and (job.bulk[kind] or 0) > largest
+end
 
 return require('pages').read(call.args.ids, KINDS, function(job, texts)
+  for kind in pairs(MAY_BE_LEFT_OUT) do
+    -- Only the sizes of large documents are known before they are read.
+    local text = texts[kind]
+    if is_too_large(job, kind) or (type(text) == 'string' and #text > largest) then
+      texts[kind] = $LEFT_OUT
+    end
+  end
   local gates = {}
   for i, gate in ipairs(job.gates or {}) do
     gates[i] = {unpack(gate)}
@@ -27,4 +40,4 @@ return require('pages').read(call.args.ids, KINDS, function(job, texts)
     texts.error, texts.progress, texts.logs, job.reserved_for or null,
     job.protection or null, job.cancelling or null,
   }
-end)
+end, is_too_large)

@@ -2,9 +2,11 @@
 -- The fields of `Record`, in order. Documents can be large, so these come row by row.
 SELECT job.id, name, kind, queue, priority, state, phase, reason, attempts, crashes, suspicion,
     worker, claimed, enqueued_at, run_at, started_at, finished_at, job.parent, job.root, step,
-    optional, ends_run, expansion_id, size, pending, upstreams, gates, history, payload, options,
-    plan, result, error, progress, logs, reserved_for, protection, cancelling
-FROM jsonb_each(?) CROSS JOIN [jobs] job ON job.id = value CROSS JOIN [inputs] ON job = seq
+    optional, ends_run, expansion_id, size, pending, upstreams, gates, history,
+    iif(octet_length(payload) > ?2, ?3, payload), options, iif(octet_length(plan) > ?2, ?3, plan),
+    iif(octet_length(result) > ?2, ?3, result), error, progress, logs, reserved_for, protection,
+    cancelling
+FROM jsonb_each(?1) CROSS JOIN [jobs] job ON job.id = value CROSS JOIN [inputs] ON job = seq
 
 -- name: endings
 -- The fields of `Ending`, in order. A result of over 64 KiB is given as `true`, and the caller then
