@@ -35,7 +35,7 @@ def load_pages():
     from tests.dashboard.hosting import hosted
     from treadle.dashboard import create_dashboard
 
-    with hosted(create_dashboard(app, authorize=lambda _: True)) as address:
+    with hosted(create_dashboard(app, authorize=lambda _: True), lifespan="off") as address:
         for page in ("/", "/jobs", "/jobs?text=bobbin", "/names", "/failures", "/limits"):
             httpx.get(address + page, timeout=600, trust_env=False).raise_for_status()
 
