@@ -370,7 +370,7 @@ def test_wakeups_resume_after_their_connection_goes_silent(store, impatient, pro
 
 def test_a_worker_that_does_not_read_its_reply_holds_no_lock(store, worker, url, namespace):
     store.enqueue([job("huge", payload="1" * 2**24, gates=[slots("k", 2)])])
-    arguments = f"{FORMAT}, 'exchange', '{BARE_EXCHANGE}', {store.now()}, '0', NULL"
+    arguments = f"{FORMAT}, 'exchange', '{BARE_EXCHANGE}', {store.now()}, '0', NULL, NULL"
     with closing(psycopg.connect(url)) as frozen:
         call = f"CALL {namespace}.operate({arguments})"
         frozen.pgconn.send_query(call.encode())

@@ -6,17 +6,31 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
-from psycopg.errors import LockNotAvailable, ReadOnlySqlTransaction
+from psycopg.errors import (
+    LockNotAvailable,
+    ReadOnlySqlTransaction,
+    UndefinedFunction,
+    UniqueViolation,
+)
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from treadle.stores.contract import FORMAT, Clock
 from treadle.stores.postgres.pools import CallersPool, Pool
 from treadle.stores.postgres.schema import Schema
 from treadle.stores.postgres.source import Source, is_passing
-from treadle.stores.postgres.wire import Deadline, ask, connect, decode, encode, is_read_only
+from treadle.stores.postgres.wire import (
+    Connection,
+    Deadline,
+    ask,
+    connect,
+    decode,
+    encode,
+    is_read_only,
+)
 
 T = TypeVar("T")
 
@@ -36,7 +50,8 @@ class Database:
         self.prepared = False
         self._create = create
         self._clock = clock
-        self._call = f"CALL {schema.name}.operate({FORMAT}, $1, $2, $3, $4, NULL)".encode()
+        self._operate = f"CALL {schema.name}.operate({FORMAT}, $1, $2, $3, $4, $5, NULL)".encode()
+        self._enqueue_plain = f"SELECT {schema.name}.enqueue_plain({FORMAT}, $1, $2)".encode()
         self._reached = False
         self._start(source.pool)
 
@@ -59,32 +74,54 @@ class Database:
 
     def call(self, operation: str, arguments: Mapping[str, object]) -> Any:
         request = encode(arguments)
-        return self.repeat(operation, lambda: request)
+        return decode(self.repeat(operation, lambda: request))
 
-    def repeat(self, operation: str, request: Callable[[], bytes], *, yields: bool = False) -> Any:
+    def repeat(
+        self,
+        operation: str,
+        request: Callable[[], bytes],
+        packed: bytes | None = None,
+        *,
+        yields: bool = False,
+    ) -> bytes:
         """`request` gives the encoded arguments for each try.
 
-        A call that `yields` gives `None` in place of trying again for a lock.
+        A call that `yields` gives nothing in place of trying again for a lock.
         """
+        lock_timeout = _KEY_TIMEOUT if operation == "enqueue" else _LOCK_TIMEOUT
+
+        def use(connection: Connection, deadline: Deadline) -> bytes:
+            values = (operation.encode(), request(), self._clock_value(), lock_timeout, packed)
+            could_write, reply = not is_read_only(connection), b""
+            with suppress(LockNotAvailable) if yields else nullcontext():
+                reply = ask(connection, deadline, self._operate, values)
+            if could_write and is_read_only(connection):  # What it read may be out of date.
+                raise ReadOnlySqlTransaction("the server has become read-only")
+            return reply
+
+        return self._run(operation, use)
+
+    def enqueue_plain(self, packed: bytes) -> bool:
+        """False if it is a repeat, or if a later format lacks the function. Nothing is stored."""
+
+        def use(connection: Connection, deadline: Deadline) -> bool:
+            try:
+                ask(connection, deadline, self._enqueue_plain, (packed, self._clock_value()))
+            except (UniqueViolation, UndefinedFunction):
+                return False
+            return True
+
+        return self._run("enqueue", use)
+
+    def _clock_value(self) -> bytes | None:
+        return self._clock().to_bytes(8, signed=True) if self._clock else None
+
+    def _run(self, operation: str, use: Callable[[Connection, Deadline], T]) -> T:
         self._notice_fork()
         deadline = Deadline()
         self.prepare(deadline)
         pool = self._reserved.get(operation, self._common)
-        lock_timeout = _KEY_TIMEOUT if operation == "enqueue" else _LOCK_TIMEOUT
-
-        def attempt() -> bytes:
-            with pool.borrow(deadline) as connection:
-                now = self.time()
-                clock = None if now is None else now.to_bytes(8, signed=True)
-                values = (operation.encode(), request(), clock, lock_timeout)
-                could_write, reply = not is_read_only(connection), b"null"
-                with suppress(LockNotAvailable) if yields else nullcontext():
-                    reply = ask(connection, deadline, self._call, values)
-                if could_write and is_read_only(connection):  # What it read may be out of date.
-                    raise ReadOnlySqlTransaction("the server has become read-only")
-                return reply
-
-        return decode(self._persist(attempt, deadline))
+        return self._persist(partial(pool.lend, use, deadline), deadline)
 
     def prepare(self, deadline: Deadline | None = None) -> None:
         """Check the server and the schema, the first time only."""

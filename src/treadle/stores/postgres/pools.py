@@ -8,15 +8,16 @@ caller as a timeout with no cause.
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from psycopg.errors import ReadOnlySqlTransaction
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wire import Connection, Deadline, connect, is_idle, is_read_only
+
+T = TypeVar("T")
 
 _READ_ONLY_FOR = 2.0
 """Seconds for which a read-only connection is used, before a primary is looked for again."""
@@ -32,8 +33,7 @@ class Pool:
         self._closings = 0
         self._reconnect_at = math.inf
 
-    @contextmanager
-    def borrow(self, deadline: Deadline) -> Iterator[Connection]:
+    def lend(self, use: Callable[[Connection, Deadline], T], deadline: Deadline) -> T:
         if not self._room.acquire(timeout=deadline.left):
             raise PoolTimeout("every connection is waiting for the server")
         try:
@@ -42,7 +42,7 @@ class Pool:
             closings = self._closings
             connection = self._take_idle() or self._connect(deadline)
             try:
-                yield connection
+                return use(connection, deadline)
             except ReadOnlySqlTransaction:
                 self.close()
                 raise
@@ -83,19 +83,16 @@ class CallersPool:
         self._pool = pool
         self._own = own
 
-    @contextmanager
-    def borrow(self, deadline: Deadline) -> Iterator[Connection]:
+    def lend(self, use: Callable[[Connection, Deadline], T], deadline: Deadline) -> T:
         connection = self._pool.getconn(timeout=deadline.left or 0.001)
         try:
             if not is_read_only(connection):
-                yield connection
-                return
+                return use(connection, deadline)
         finally:
             if not is_idle(connection):
                 connection.pgconn.finish()
             self._pool.putconn(connection)
-        with self._own.borrow(deadline) as connection:
-            yield connection
+        return self._own.lend(use, deadline)
 
     def close(self) -> None:
         """The application's pool is the application's to close."""

@@ -25,12 +25,12 @@ from treadle.model.records import (
     Record,
     Scan,
     Scanned,
-    StoredEvent,
     WorkerRecord,
 )
 from treadle.model.time import Micros
 from treadle.stores.contract import Store
 from treadle.stores.postgres.database import Database
+from treadle.stores.postgres.packing import events_in
 from treadle.stores.support import bad_cursor, cursor_expired, entries_of, position_of
 from treadle.support.errors import CursorExpired
 
@@ -169,7 +169,7 @@ class PostgresReader(Store):
         found = []
         for had, upto, seq, time, events in batches:
             prefix = f"{origin}-{had}-{upto}-"
-            found += entries_of(seq, time, skip, events_in(events[skip:]), prefix)
+            found += entries_of(seq, time, skip, events_in(events)[skip:], prefix)
             after, skip = f"{prefix}{seq + 1}-0", 0
         return found, f"{origin}-{present}" if present else after
 
@@ -181,12 +181,6 @@ def origin_and_snapshot(cursor: str) -> list[str]:
 
 def _fields(query: Query) -> dict[str, object]:
     return query._asdict() | {"cursor": position_of(query.cursor)}
-
-
-def events_in(batch: list[list[Any]]) -> list[StoredEvent]:
-    for fields in batch:
-        fields[4] = int(fields[4])  # The attempt, which crosses as text.
-    return list(map(StoredEvent._make, batch))
 
 
 def _is_snapshot(text: str) -> bool:

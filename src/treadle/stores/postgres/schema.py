@@ -13,7 +13,7 @@ from psycopg.errors import DeadlockDetected, LockNotAvailable
 from treadle.model.records import NewJob, NewStep
 from treadle.stores.constants import SQL_CONSTANTS, positions
 from treadle.stores.contract import FORMAT
-from treadle.stores.postgres.wire import Connection, Deadline, ask
+from treadle.stores.postgres.wire import SEPARATOR, Connection, Deadline, ask
 from treadle.stores.support import not_created, sources, too_new
 from treadle.support.errors import StoreUnavailable, UsageError
 
@@ -33,11 +33,14 @@ _CONSTANTS = {
     "MANY_UNWANTED": "16",  # Jobs out of scope that a claim steps over at the front of a queue.
     "ORDER_HEEDED": str(ORDER_HEEDED),
     "RECENT_QUEUES": "8",
+    "SEPARATOR": f"chr({ord(SEPARATOR)})",
     "TOO_NEW": TOO_NEW,
 }
 _LOCK_TRIES = 6
 _BETWEEN_TRIES = 0.4
 """Seconds in which other connections catch up on what they queued behind the migration."""
+_INDEXED_A_SECOND = 2_000_000
+"""The fewest bytes of jobs that a server is expected to index in a second, in silence."""
 
 _GRANTS = """\
 -- A role that uses this store, but does not own it, needs:
@@ -91,6 +94,7 @@ DO $$ BEGIN
     );
 END $$;
 """
+_SIZE = "SELECT pg_relation_size('{schema}.jobs')"
 _HOLDERS = """\
 SELECT string_agg(DISTINCT pid::text, ', ') FROM pg_locks JOIN pg_class c ON c.oid = relation
 WHERE granted AND relnamespace = '{schema}'::regnamespace
@@ -147,8 +151,9 @@ class Schema:
             # Read again under the lock: another process may have been first.
             found = self.stored_format(connection, deadline)
             steps = self._steps_after(found) if found < FORMAT else "COMMIT"
+            size = ask(connection, deadline, self._filled(_SIZE).encode()) if found else b"0"
             try:
-                ask(connection, deadline, steps.encode())
+                ask(connection, Deadline(int(size) / _INDEXED_A_SECOND), steps.encode())
                 return
             except (LockNotAvailable, DeadlockDetected):
                 ask(connection, deadline, b"ROLLBACK")

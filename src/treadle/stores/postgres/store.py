@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
+from itertools import count
 from threading import Event
 from time import monotonic_ns
 from typing import Any
@@ -11,12 +12,10 @@ from typing import Any
 from treadle.model.records import (
     Answer,
     ChangedMany,
-    Claim,
     ClaimOutcome,
     Document,
     DocumentChange,
     Exchanged,
-    Expansion,
     Gate,
     LimitChange,
     NewJob,
@@ -24,25 +23,33 @@ from treadle.model.records import (
     Receipt,
     Scope,
     StoredEvent,
-    Verdict,
 )
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT, Clock, Opener
 from treadle.stores.listener import Hear, Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
-from treadle.stores.postgres.reader import PostgresReader, events_in, origin_and_snapshot
+from treadle.stores.postgres.packing import (
+    claims_in,
+    events_in,
+    names_in_scope,
+    plain_jobs,
+    reports,
+)
+from treadle.stores.postgres.reader import PostgresReader, origin_and_snapshot
 from treadle.stores.postgres.schema import ORDER_HEEDED, Schema
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wakeups import Notifications
-from treadle.stores.postgres.wire import Deadline, decode, encode
-from treadle.stores.support import dependents_of, receipts_for, short_success
+from treadle.stores.postgres.wire import SEPARATOR, Deadline, decode, encode
+from treadle.stores.support import receipts_for
 from treadle.support.batching import batches
 from treadle.support.errors import StoreUnavailable
 from treadle.support.offloading import offload
 
 MOST_BYTES = 64 * 2**20
 """Outcomes beyond this size go in several calls, as the server takes 256 MiB of JSON at most."""
+_TRIES = count()
+"""Keeps the numbers of exchanges apart where the clock ticks slowly."""
 _MOST_LOCKS = 200
 """Each changed document takes a lock, and the server has room for only a few thousand."""
 
@@ -58,12 +65,17 @@ class PostgresStore(PostgresReader):
         self._database = Database(self._source, self._schema, create, clock)
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
-        return _receipts(jobs, self._call("enqueue", jobs=jobs))
+        return self._enqueue(jobs, yields=False) or []
 
     def enqueue_promptly(self, jobs: Sequence[NewJob]) -> list[Receipt] | None:
+        return self._enqueue(jobs, yields=True)
+
+    def _enqueue(self, jobs: Sequence[NewJob], *, yields: bool) -> list[Receipt] | None:
+        if (packed := plain_jobs(jobs)) and self._database.enqueue_plain(packed):
+            return receipts_for(jobs, ())
         request = encode({"jobs": jobs})
-        holders = self._database.repeat("enqueue", lambda: request, yields=True)
-        return None if holders is None else _receipts(jobs, holders)
+        reply = self._database.repeat("enqueue", lambda: request, yields=yields)
+        return _receipts(jobs, decode(reply)) if reply else None
 
     def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
         return self._within(connection, "enqueue", {"jobs": jobs}, partial(_receipts, jobs))
@@ -76,7 +88,7 @@ class PostgresStore(PostgresReader):
 
         def statement(arguments: str, clock: str) -> str:
             values = f"{FORMAT}, '{operation}', {arguments}::text::jsonb, {clock}::bigint"
-            return f"SELECT {self._schema.name}.dispatch({values})::text"
+            return f"SELECT {self._schema.name}.dispatch({values})"
 
         def send() -> Any:
             return run(connection, statement, encode(given).decode(), database.time())
@@ -125,27 +137,30 @@ class PostgresStore(PostgresReader):
         updates: Sequence[ProgressUpdate] = (),
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
+        reported, packed = reports(outcomes)
         arguments = encode({
             "worker": worker, "free": free, "queues": scope.queues, "root": scope.root,
             "order": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
-            "outcomes": _reports(outcomes), "updates": updates, "active": active,
-            "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
+            "routine_events": scope.routine_events, "outcomes": reported, "updates": updates,
+            "active": active, "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
         })  # fmt: skip
         if len(arguments) > MOST_BYTES and (half := len(outcomes) // 2):
             first = self.exchange(worker, scope, 0, outcomes[:half], updates)
             rest = self.exchange(worker, scope, free, outcomes[half:], (), active)
             return rest._replace(events=[*first.events, *rest.events])
-        names = _names(scope.names, tuple(cap.names for cap in scope.caps))
+        names = names_in_scope(scope.names, tuple(cap.names for cap in scope.caps))
         calls: list[int] = []
 
         def numbered() -> bytes:
-            calls.append(monotonic_ns())
+            calls.append(monotonic_ns() + next(_TRIES))
             rest = b'"names":%s,"first_call":%d,"this_call":%d}' % (names, calls[0], calls[-1])
             return b"%s,%s" % (arguments[:-1], rest)
 
-        claims, revoked, events, wake_in = self._database.repeat("exchange", numbered)
+        reply = self._database.repeat("exchange", numbered, packed)
+        head, _, payloads = reply.partition(SEPARATOR.encode())
+        claims, revoked, events, wake_in = decode(head)
         return Exchanged(
-            [Claim._make(claim) for fields in claims or () for claim in zip(*fields, strict=True)],
+            claims_in(claims, payloads),
             [(job_id, token) for job_id, token in revoked or ()],
             _events(events),
             wake_in,
@@ -240,34 +255,5 @@ def _receipts(jobs: Sequence[NewJob], holders: dict[str, str]) -> list[Receipt]:
     return receipts_for(jobs, ((int(place), holder) for place, holder in holders.items()))
 
 
-@lru_cache(maxsize=16)
-def _names(names: frozenset[str], caps: tuple[frozenset[str], ...]) -> bytes:
-    """Each name with the number of its cap. They are in jsonb's own order, which spares a sort."""
-    numbers = {name: number for number, capped in enumerate(caps, 1) for name in capped}
-    return encode({x: numbers.get(x) for x in sorted(names, key=lambda x: (len(x), x))})
-
-
-def _events(batches: list[list[Any]] | None) -> list[StoredEvent]:
+def _events(batches: list[Any] | None) -> list[StoredEvent]:
     return [event for batch in batches or () for event in events_in(batch)]
-
-
-def _reports(outcomes: Sequence[ClaimOutcome]) -> list[Sequence[object]]:
-    """The first outcome of each claim, cut short where the rest of its fields do not count."""
-    reports: dict[tuple[str, int], Sequence[object]] = {}
-    for outcome in outcomes:
-        report: Sequence[object] = outcome
-        if outcome.verdict == Verdict.SUCCEEDED:
-            report = short_success(outcome)
-        elif outcome.expansion:
-            report = outcome._replace(expansion=_flattened(outcome.expansion))
-        reports.setdefault(outcome[:2], report)
-    return list(reports.values())
-
-
-def _flattened(expansion: Expansion) -> Any:
-    """The expansion with each step as a `schema.FLAT_STEP`, and what `join_earlier` needs."""
-    dependents, of_earlier = dependents_of(expansion)
-    steps: Any = [
-        (*s.job, *s[1:], after) for s, after in zip(expansion.steps, dependents, strict=True)
-    ]
-    return (*expansion._replace(steps=steps), of_earlier)

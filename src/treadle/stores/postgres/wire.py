@@ -8,6 +8,7 @@ import re
 import selectors
 import threading
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from selectors import EVENT_READ, EVENT_WRITE
@@ -15,7 +16,7 @@ from typing import Any, TypeAlias
 
 import psycopg
 from psycopg import pq
-from psycopg.errors import error_from_result
+from psycopg.errors import DuplicatePreparedStatement, InvalidSqlStatementName, error_from_result
 from pydantic_core import from_json, to_json
 
 Connection: TypeAlias = psycopg.Connection[Any]
@@ -29,6 +30,13 @@ _BYTES_A_SECOND = 4_000_000
 # The timeout frees the locks of a client that freezes before it commits.
 _BEGIN = b"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL treadle.client_commits = 'on';
 SET LOCAL idle_in_transaction_session_timeout = '5s';"""
+_CALLS_BEFORE_PREPARING = 5
+"""Preparing takes round trips, which a short-lived connection would not repay."""
+_BINARY = pq.Format.BINARY
+
+SEPARATOR = "\x1f"
+"""No JSON has this character, unless it is escaped."""
+_MOST_PACKED = 64 * 2**20
 
 # PostgreSQL's text cannot hold NUL. So it is stored as U+0001 U+0002, and U+0001 as two of itself.
 _STORED = {rb"\u0000": rb"\u0001\u0002", rb"\u0001": rb"\u0001\u0001"}
@@ -43,6 +51,19 @@ def decode(data: bytes) -> Any:
     return from_json(_swap(data or b"null", rb"\\\\|\\u0001\\u000[12]", _GIVEN))
 
 
+def pack(texts: Sequence[str]) -> bytes | None:
+    """Join texts for the server's `unpacked`. `None` if they must go as JSON."""
+    joined = SEPARATOR.join(texts)
+    if len(joined) > _MOST_PACKED or "\0" in joined or "\1" in joined:
+        return None
+    return joined.encode() if joined.count(SEPARATOR) == len(texts) - 1 else None
+
+
+def unescaped(stored: str) -> str:
+    """A text that came beside a reply's JSON, as it was given."""
+    return re.sub("\1([\1\2])", lambda found: found[1].replace("\2", "\0"), stored)
+
+
 def _swap(data: bytes, pattern: bytes, swaps: dict[bytes, bytes]) -> bytes:
     if rb"\u000" not in data:
         return data
@@ -54,11 +75,16 @@ class OwnConnection(psycopg.Connection[Any]):
 
     set_role = b""
     """What must begin each transaction, where a pooler keeps no role between transactions."""
+    calls = 0
+    statements: dict[bytes, bytes] | None = None
+    """The names of its prepared statements, once it is known that no pooler stands in between."""
 
 
 class Deadline:
-    def __init__(self) -> None:
-        self.renew()
+    def __init__(self, grace: float = 0) -> None:
+        self.grace = grace
+        """Further seconds of silence to allow, for work that cannot send keepalives."""
+        self.renew(grace)
 
     def renew(self, extra: float = 0) -> None:
         self._end = time.monotonic() + OPERATION_TIMEOUT + extra
@@ -113,11 +139,12 @@ def is_pooled(connection: Connection) -> bool:
 def ask(
     connection: Connection, deadline: Deadline, sql: bytes, values: Sequence[bytes | None] = ()
 ) -> bytes:
-    """The first value of the last result, or nothing. Values go, and then come, in binary form.
-
-    No statement is prepared, as a pooler may give each call another connection.
-    """
-    if not (isinstance(connection, OwnConnection) and connection.set_role and is_idle(connection)):
+    """The first value of the last result, or nothing. Values go, and then come, in binary form."""
+    if not isinstance(connection, OwnConnection):
+        return _ask(connection, deadline, sql, values)
+    if not connection.set_role and values:
+        return _ask_prepared(connection, deadline, sql, values)
+    if not (connection.set_role and is_idle(connection)):
         return _ask(connection, deadline, sql, values)
     if not values:
         return _ask(connection, deadline, connection.set_role + sql)
@@ -133,16 +160,41 @@ def ask(
     return reply
 
 
+def _ask_prepared(
+    connection: OwnConnection, deadline: Deadline, sql: bytes, values: Sequence[bytes | None]
+) -> bytes:
+    """Behind a pooler nothing is prepared, as it may give each call another server process."""
+    connection.calls += 1
+    if connection.calls == _CALLS_BEFORE_PREPARING and not is_pooled(connection):
+        connection.statements = {}
+    if (statements := connection.statements) is not None:
+        link = connection.pgconn
+        try:
+            if not (name := statements.get(sql)):
+                name = b"treadle_%x" % zlib.crc32(sql)
+                link.send_prepare(name, sql)
+                _reply(link, deadline)
+                statements[sql] = name
+            link.send_query_prepared(name, list(values), [_BINARY] * len(values), _BINARY)
+            return _reply(link, deadline, values)
+        except (InvalidSqlStatementName, DuplicatePreparedStatement):  # A pooler that hid well.
+            connection.statements = None
+    return _ask(connection, deadline, sql, values)
+
+
 def _ask(
     connection: Connection, deadline: Deadline, sql: bytes, values: Sequence[bytes | None] = ()
 ) -> bytes:
     link = connection.pgconn
     if values:
-        binary = pq.Format.BINARY
-        link.send_query_params(sql, list(values), None, [binary] * len(values), binary)
+        link.send_query_params(sql, list(values), None, [_BINARY] * len(values), _BINARY)
     else:
         link.send_query(sql)
-    grace = sum(len(value) for value in values if value) // _BYTES_A_SECOND
+    return _reply(link, deadline, values)
+
+
+def _reply(link: pq.abc.PGconn, deadline: Deadline, sent: Sequence[bytes | None] = ()) -> bytes:
+    grace = deadline.grace + sum(map(len, filter(None, sent))) // _BYTES_A_SECOND
     while link.flush():
         _wait(link.socket, EVENT_READ | EVENT_WRITE, min(SILENCE_TIMEOUT, deadline.left))
         deadline.renew(grace)

@@ -152,6 +152,22 @@ CREATE TYPE claiming AS (
     in_vain int,         -- how many turns have given nothing
     bytes   bigint,
     chosen  tid[],       -- jobs that are locked, and yet to be started
-    claims  json[],
+    claims  json[],      -- see `start_chosen`
+    payloads text,
     wake_in bigint
 );
+
+-- Each statement that changes jobs' states counts them itself. See `counts.sql`.
+DROP TRIGGER IF EXISTS count_inserts ON jobs;
+DROP TRIGGER IF EXISTS count_updates ON jobs;
+ALTER TABLE jobs ADD previous_state text COLLATE "C";
+ALTER TABLE count_changes ADD previous_state text;  -- which the jobs have left, if any
+
+ALTER TYPE ending ADD ATTRIBUTE payload text;  -- to replace the job's
+
+-- The default method takes ten times as long over a large document.
+DO $$ BEGIN
+    ALTER TABLE jobs ALTER payload SET COMPRESSION lz4, ALTER result SET COMPRESSION lz4,
+        ALTER plan SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+END $$;

@@ -48,6 +48,18 @@ CREATE OR REPLACE FUNCTION is_attempt(phase text) RETURNS bool LANGUAGE sql IMMU
     SELECT phase IN {ATTEMPT_PHASES}
 $$;
 
+-- A *plain* job is a top-level one of `Kind.JOB` that is on its first claim. Most are, so they
+-- cross the wire, and are recorded in events, without the fields that they all have in common.
+CREATE OR REPLACE FUNCTION is_plain(job jobs) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT job.token = 1 AND job.attempts = 1 AND job.parent IS NULL AND job.kind = 'job'
+        AND job.reason IS NULL
+$$;
+
+-- Texts that came beside an operation's JSON, so that they need not be escaped and parsed.
+CREATE OR REPLACE FUNCTION unpacked(packed bytea) RETURNS text[] LANGUAGE sql STABLE AS $$
+    SELECT string_to_array(convert_from(packed, 'UTF8') COLLATE "C", {SEPARATOR})
+$$;
+
 CREATE OR REPLACE FUNCTION passes(state text, optional bool) RETURNS bool
 LANGUAGE sql IMMUTABLE AS $$
     SELECT state IN ('succeeded', 'skipped') OR optional AND state IN ('failed', 'expired')

@@ -120,7 +120,7 @@ END $$;
 CREATE OR REPLACE FUNCTION lock_jobs(wanted tid[]) RETURNS tid[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT at FROM unnest(wanted) at,
+        SELECT at FROM (SELECT unnest(wanted)) given (at),
             LATERAL (SELECT ctid FROM jobs WHERE ctid = at FOR UPDATE SKIP LOCKED) free
         WHERE free.ctid = at
     );
@@ -154,12 +154,11 @@ BEGIN
     );
 END $$;
 
--- Adds a batch to `c.claims`. It has a list for each field of `Claim`, which is quicker to make
--- than one for each job.
+-- Adds a batch to `c.claims`, and its payloads, end to end, to `c.payloads`. A batch has a list for
+-- each field that all jobs have, and one with the rest of the `Claim` of each job that needs more.
 CREATE OR REPLACE FUNCTION start_chosen(INOUT c claiming) LANGUAGE plpgsql AS $$
 DECLARE
-    claims json;
-    recorded text[][];
+    batch record;
 BEGIN
     IF c.chosen = '{}' THEN
         RETURN;
@@ -171,23 +170,32 @@ BEGIN
             attempts = attempts + is_attempt(phase)::int,
             non_starts = non_starts + (NOT is_attempt(phase))::int,
             started_at = CASE WHEN is_attempt(phase) THEN c.now ELSE started_at END
-        FROM unnest(c.chosen) at WHERE j.ctid = at
-        RETURNING id, token, name, kind, phase, queue, priority, attempts, crashes, suspicion,
-            run_at, payload, options, failures_by_policy, logs, parent, root, plan, closing,
-            timed_out, expansion_id, non_starts, output_size, cancelling,
-            event_of('started', j, NULL, NULL)
+        FROM (SELECT unnest(c.chosen)) chosen (at) WHERE j.ctid = at
+        RETURNING id, name, queue, priority, run_at, payload, is_plain(j) AS plain,
+            CASE WHEN NOT is_plain(j) OR options IS NOT NULL THEN json_build_array(
+                token, kind, phase, attempts, crashes, suspicion, json_build_array(
+                    options, failures_by_policy, logs, parent, root,
+                    CASE phase WHEN 'gather' THEN plan END, closing, timed_out, expansion_id,
+                    token - non_starts, output_size, cancelling
+                )
+            ) END AS rest,
+            CASE WHEN NOT is_plain(j) AND is_attempt(phase)
+                THEN event_of('started', j, NULL, NULL) END AS event
+    ), counted AS (
+        INSERT INTO count_changes SELECT 'running', queue, name, count(*), 'queued'
+        FROM begun GROUP BY queue, name
     )
     SELECT json_build_array(
-        json_agg(id), json_agg(token), json_agg(name), json_agg(kind), json_agg(phase),
-        json_agg(queue), json_agg(priority), json_agg(attempts), json_agg(crashes),
-        json_agg(suspicion), json_agg(run_at), json_agg(payload), json_agg(options),
-        json_agg(failures_by_policy), json_agg(logs),
-        json_agg(parent), json_agg(root), json_agg(CASE phase WHEN 'gather' THEN plan END),
-        json_agg(closing), json_agg(timed_out), json_agg(expansion_id),
-        json_agg(token - non_starts), json_agg(output_size), json_agg(cancelling)
-    ), array_agg(event_of) FILTER (WHERE is_attempt(phase))
-    INTO claims, recorded FROM begun;
-    PERFORM record(recorded, c.now);
-    c.claims := c.claims || claims;
+            array_agg(id), array_agg(name), array_agg(queue), array_agg(priority),
+            array_agg(run_at), array_agg(octet_length(payload)), array_agg(rest)
+        ) AS claims, string_agg(payload, '') AS payloads,
+        array_agg(id) FILTER (WHERE plain) AS plain_ids,
+        array_agg(name) FILTER (WHERE plain) AS plain_names,
+        array_agg(event) FILTER (WHERE event IS NOT NULL) AS events
+    INTO batch FROM begun;
+    PERFORM record_plain('started', batch.plain_ids, batch.plain_names, c.now),
+        record(batch.events, c.now);
+    c.claims := c.claims || batch.claims;
+    c.payloads := coalesce(c.payloads || batch.payloads, batch.payloads);
     c.chosen := '{}';
 END $$;

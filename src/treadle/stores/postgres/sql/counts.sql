@@ -1,36 +1,28 @@
 -- How many jobs are in each state, and how many finished in each minute.
+--
+-- A statement that inserts jobs or changes their state must add to `count_changes`. It learns the
+-- old state by setting `previous_state`, as RETURNING gives only new values. Triggers could do
+-- this, but would copy every row twice.
 
-CREATE OR REPLACE FUNCTION count_change() RETURNS trigger
+CREATE OR REPLACE FUNCTION count_deletes() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
-    IF TG_OP = 'UPDATE' THEN
-        INSERT INTO count_changes SELECT state, queue, name, sum(jobs) FROM (
-            SELECT state, queue, name, 1 AS jobs FROM new_rows
-            UNION ALL
-            SELECT state, queue, name, -1 FROM old_rows
-        ) moved GROUP BY state, queue, name HAVING sum(jobs) <> 0;
-    ELSIF TG_OP = 'INSERT' THEN
-        INSERT INTO count_changes
-        SELECT state, queue, name, count(*) FROM new_rows GROUP BY 1, 2, 3;
-    ELSE
-        INSERT INTO count_changes
-        SELECT state, queue, name, -count(*) FROM old_rows GROUP BY 1, 2, 3;
-    END IF;
+    INSERT INTO count_changes SELECT state, queue, name, -count(*) FROM old_rows GROUP BY 1, 2, 3;
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER count_inserts AFTER INSERT ON jobs
-REFERENCING NEW TABLE AS new_rows EXECUTE FUNCTION count_change();
-
-CREATE OR REPLACE TRIGGER count_updates AFTER UPDATE ON jobs
-REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows EXECUTE FUNCTION count_change();
-
 CREATE OR REPLACE TRIGGER count_deletes AFTER DELETE ON jobs
-REFERENCING OLD TABLE AS old_rows EXECUTE FUNCTION count_change();
+REFERENCING OLD TABLE AS old_rows EXECUTE FUNCTION count_deletes();
 
 CREATE OR REPLACE VIEW present_counts AS
 SELECT state, queue, name, sum(jobs)::bigint AS jobs
-FROM (TABLE counts UNION ALL TABLE count_changes) parts
+FROM (
+    TABLE counts
+    UNION ALL
+    SELECT state, queue, name, jobs FROM count_changes
+    UNION ALL
+    SELECT previous_state, queue, name, -jobs FROM count_changes WHERE previous_state IS NOT NULL
+) parts
 GROUP BY state, queue, name HAVING sum(jobs) > 0;
 
 -- Jobs append rows to `count_changes` and `finishes`, so that they never wait for a counter. This
@@ -44,7 +36,11 @@ BEGIN
         DELETE FROM count_changes
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM count_changes LIMIT 50000)) RETURNING *
     )
-    INSERT INTO counts SELECT state, queue, name, sum(jobs) FROM taken GROUP BY 1, 2, 3
+    INSERT INTO counts SELECT state, queue, name, sum(jobs) FROM (
+        SELECT state, queue, name, jobs FROM taken
+        UNION ALL
+        SELECT previous_state, queue, name, -jobs FROM taken WHERE previous_state IS NOT NULL
+    ) parts GROUP BY 1, 2, 3
     ON CONFLICT (state, queue, name) DO UPDATE SET jobs = counts.jobs + excluded.jobs;
     DELETE FROM counts WHERE jobs = 0;
 

@@ -18,8 +18,9 @@
 -- them by `ctid`. `OFFSET 0` keeps a subquery as it is written, and `(...) IS TRUE` hides a
 -- condition from a partial index that would seem empty.
 
-CREATE OR REPLACE FUNCTION dispatch(known_format int, operation text, a jsonb, clock bigint)
-RETURNS json LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION dispatch(
+    known_format int, operation text, a jsonb, clock bigint, packed bytea = NULL
+) RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT
 SET plan_cache_mode = force_generic_plan
 SET enable_seqscan = off
@@ -30,19 +31,11 @@ SET jit = off
 AS $$
 DECLARE
     now bigint := time_by(clock);
-    stored_format int;
+    ignored text := check_format(known_format);
 BEGIN
-    -- The lock that this read takes also keeps a migration out until the commit. A caller's
-    -- snapshot may be older than the migration that installed this function.
-    stored_format := greatest((SELECT version FROM treadle), {FORMAT});
-    IF stored_format > known_format THEN
-        RAISE 'the store has format version %, newer than this Treadle knows; upgrade Treadle',
-            stored_format USING ERRCODE = '{TOO_NEW}', DETAIL = stored_format;
-    END IF;
-
     CASE operation
     WHEN 'enqueue' THEN RETURN enqueue(a->'jobs', now);
-    WHEN 'exchange' THEN RETURN exchange(a, clock);
+    WHEN 'exchange' THEN RETURN exchange(a, unpacked(packed), clock);
     WHEN 'endings' THEN RETURN read_endings(texts(a->'ids'), (a->>'largest')::bigint);
     WHEN 'events' THEN RETURN read_events(
         (a->>'had')::pg_snapshot, (a->>'upto')::pg_snapshot, (a->>'first')::bigint,
@@ -117,11 +110,38 @@ BEGIN
     RETURN NULL;
 END $$;
 
+CREATE OR REPLACE FUNCTION check_format(known_format int) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    stored_format int;
+BEGIN
+    -- The lock that this read takes also keeps a migration out until the commit. A caller's
+    -- snapshot may be older than the migration that installed this function.
+    SELECT version INTO stored_format FROM treadle;
+    stored_format := greatest(stored_format, {FORMAT});
+    IF stored_format > known_format THEN
+        RAISE 'the store has format version %, newer than this Treadle knows; upgrade Treadle',
+            stored_format USING ERRCODE = '{TOO_NEW}', DETAIL = stored_format;
+    END IF;
+END $$;
+
+-- Marks the transaction as Treadle's own. Its reply acknowledges the work, so it must wait for the
+-- disk whatever the role's default is.
+CREATE OR REPLACE FUNCTION own_transaction() RETURNS text LANGUAGE sql AS $$
+    SELECT set_config('treadle.own_transaction', 'on', true)
+        || CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
+$$;
+
+CREATE OR REPLACE FUNCTION fold_now_and_then(known_format int) RETURNS text LANGUAGE sql AS $$
+    SELECT CASE WHEN random() < 1.0 / 256 AND pg_current_xact_id_if_assigned() IS NOT NULL
+        THEN {schema}.dispatch(known_format, 'fold', NULL, NULL) END
+$$;
+
 -- Runs an operation in a transaction of its own. It commits before it replies, so a client that is
 -- frozen, and does not read, holds no lock. Bytes go in and out whatever the client's encoding.
 CREATE OR REPLACE PROCEDURE operate(
     known_format int, operation text, arguments bytea, clock bigint, lock_timeout text,
-    INOUT reply bytea
+    packed bytea, INOUT reply bytea
 ) LANGUAGE plpgsql AS $$
 DECLARE
     ignored text;  -- An assignment is quicker than PERFORM.
@@ -132,19 +152,12 @@ BEGIN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    ignored := set_config('lock_timeout', lock_timeout, true)
-        || set_config('treadle.own_transaction', 'on', true);
-    -- The reply acknowledges the work, so it must wait for the disk whatever the role's default is.
-    IF current_setting('synchronous_commit') = 'off' THEN
-        ignored := set_config('synchronous_commit', 'on', true);
-    END IF;
+    ignored := set_config('lock_timeout', lock_timeout, true) || {schema}.own_transaction();
     reply := convert_to({schema}.dispatch(
-        known_format, operation, convert_from(arguments, 'UTF8')::jsonb, clock
-    )::text, 'UTF8');
-    PERFORM {schema}.send_keepalive();  -- A large commit takes a while too.
-    IF random() < 1.0 / 256 AND pg_current_xact_id_if_assigned() IS NOT NULL THEN
-        PERFORM {schema}.dispatch(known_format, 'fold', NULL, clock);
-    END IF;
+        known_format, operation, convert_from(arguments, 'UTF8')::jsonb, clock, packed
+    ), 'UTF8');
+    ignored := {schema}.fold_now_and_then(known_format);
+    ignored := {schema}.send_keepalive();  -- A large commit takes a while too.
     hints := current_setting('treadle.hints', true);
     IF current_setting('treadle.client_commits', true) IS DISTINCT FROM 'on' THEN
         COMMIT;

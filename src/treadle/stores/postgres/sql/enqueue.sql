@@ -1,6 +1,33 @@
 -- Enqueueing. It may run inside a caller's transaction, of any length and isolation level, so it
 -- only appends, and locks nothing but its own unique keys and the unstarted job that it debounces.
 
+-- Inserts plain jobs that are due now, and have no key, gate, expiry or reservation. `packed` has
+-- all their ids, then their names, queues, priorities, payloads and options.
+--
+-- It is called by itself, since `operate` would take as long again over a single job, and nothing
+-- here reads jobs or waits for a lock. A repeat raises `unique_violation`, and is for `enqueue`.
+CREATE OR REPLACE FUNCTION enqueue_plain(known_format int, packed bytea, clock bigint) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    now bigint := time_by(clock);
+    fields text[] := unpacked(packed);
+    n int := cardinality(fields) / 6;
+BEGIN
+    PERFORM check_format(known_format), own_transaction();
+    INSERT INTO jobs (
+        id, name, queue, priority, payload, options, kind, phase, state, lane, enqueued_at, run_at,
+        blockers, optional, ends_run
+    )
+    SELECT fields[i], fields[n + i], fields[2 * n + i], fields[3 * n + i]::bigint,
+        fields[4 * n + i], nullif(fields[5 * n + i], ''), 'job', 'run', 'queued',
+        subqueue_of(fields[2 * n + i], fields[n + i], NULL), now, now, 0, false, false
+    FROM (SELECT generate_series(1, n)) places (i) WHERE keepalive(i);
+    INSERT INTO count_changes SELECT 'queued', fields[2 * n + i], fields[n + i], count(*)
+    FROM (SELECT generate_series(1, n)) places (i) GROUP BY 2, 3;
+    PERFORM record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now), wake_workers(),
+        fold_now_and_then(known_format);
+END $$;
+
 -- Inserts the jobs of each batch. Each is a `NewJob`, or a `FlatStep`, which begins with the same
 -- fields; the other arrays then tell of the batch's run. A job whose id is already stored is a
 -- repeat, and is left out.
@@ -11,7 +38,7 @@ DECLARE
     recorded text[][];
     gated tid[];
     steps text[];
-    only_plain_steps bool;
+    only_untimed_steps bool;
 BEGIN
     WITH given AS (
         SELECT job, run_id, root_id, job->>{NewJob.name} AS name, job->>{NewJob.queue} AS queue,
@@ -24,11 +51,11 @@ BEGIN
         FROM unnest(batches, run_ids, root_ids, reservers)
                 one (batch, run_id, root_id, run_reserved_for),
             jsonb_array_elements(batch) WITH ORDINALITY list (job, place)
-        WHERE keepalive(place)
+        WHERE keepalive(place) OFFSET 0
     ), placed AS (
         SELECT *, state_for(blockers > 0, phase, false, run_at, now) AS state,
             CASE WHEN blockers = 0 THEN expiry(phase, run_at, expires_in) END AS deadline
-        FROM given
+        FROM given OFFSET 0
     ), inserted AS (
         INSERT INTO jobs AS j (
             id, name, queue, priority, payload, options, kind, unique_key, step, upstreams,
@@ -45,13 +72,16 @@ BEGIN
             lane_of(state, queue, name, reserved_for, phase, gates, job->>{NewJob.id}),
             wake_time(state, run_at, deadline)
         FROM placed ON CONFLICT (id) DO NOTHING
-        RETURNING j.ctid, j.id, j.lane, j.parent, j.wake_at, event_of('enqueued', j, NULL, NULL)
+        RETURNING j.ctid, j.id, j.lane, j.parent, j.wake_at, j.state, j.queue, j.name,
+            event_of('enqueued', j, NULL, NULL)
+    ), counted AS (
+        INSERT INTO count_changes SELECT state, queue, name, count(*) FROM inserted GROUP BY 1, 2, 3
     )
     SELECT array_agg(event_of), array_agg(ctid) FILTER (WHERE lane < 0),
         array_agg(id) FILTER (WHERE parent IS NOT NULL AND lane > 0),
         bool_and(parent IS NOT NULL AND wake_at IS NULL)
-    INTO recorded, gated, steps, only_plain_steps FROM inserted;
-    IF only_plain_steps AND gated IS NULL THEN
+    INTO recorded, gated, steps, only_untimed_steps FROM inserted;
+    IF only_untimed_steps AND gated IS NULL THEN
         PERFORM record(recorded, now), wake_for(coalesce(steps, '{}'));
     ELSIF recorded IS NOT NULL THEN
         PERFORM record(recorded, now), announce(gated, now);

@@ -28,6 +28,22 @@ BEGIN
     END IF;
 END $$;
 
+-- Records one thing of plain jobs. Their batch is an object, which the reader makes events of.
+CREATE OR REPLACE FUNCTION record_plain(what text, ids text[], names text[], now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    high int;
+BEGIN
+    FOR low IN 1 .. coalesce(cardinality(ids), 0) BY {BATCH} LOOP
+        high := least(low + {BATCH} - 1, cardinality(ids));
+        INSERT INTO event_batches (origin, time, size, events) VALUES (
+            event_origin(), now, high - low + 1, json_build_object(
+                'what', what, 'kind', 'job', 'ids', ids[low : high], 'names', names[low : high]
+            )
+        );
+    END LOOP;
+END $$;
+
 CREATE OR REPLACE FUNCTION local_batches() RETURNS SETOF event_batches LANGUAGE sql STABLE AS $$
     SELECT * FROM event_batches WHERE origin = event_origin()
 $$;
@@ -38,11 +54,17 @@ CREATE OR REPLACE FUNCTION local_trims() RETURNS SETOF treadle LANGUAGE sql STAB
 $$;
 
 -- The batches that this transaction has recorded.
-CREATE OR REPLACE FUNCTION own_events() RETURNS json LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION own_events(with_plain bool = true) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     own xid8 := pg_current_xact_id_if_assigned();
 BEGIN
-    RETURN (SELECT json_agg(events ORDER BY seq + 0) FROM local_batches() WHERE xid = own);
+    IF own IS NULL THEN
+        RETURN NULL;
+    END IF;
+    RETURN (
+        SELECT json_agg(events ORDER BY seq + 0) FROM local_batches()
+        WHERE xid = own AND (with_plain OR json_typeof(events) = 'array')
+    );
 END $$;
 
 -- The batches that all tries of one exchange have recorded. The first try was seconds ago at most,

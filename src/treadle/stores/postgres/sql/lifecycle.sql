@@ -34,7 +34,7 @@ BEGIN
         RETURN NULL;
     END IF;
     WITH placed AS (
-        UPDATE jobs j SET (state, lane, deadline, wake_at) = (
+        UPDATE jobs j SET previous_state = state, (state, lane, deadline, wake_at) = (
             SELECT new.state,
                 lane_of(new.state, j.queue, j.name, j.reserved_for, j.phase, j.gates, j.id),
                 due.deadline, wake_time(new.state, j.run_at, due.deadline)
@@ -47,7 +47,10 @@ BEGIN
             END) due (deadline)
         )
         WHERE j.id = ANY (ids) AND j.finished_at IS NULL AND keepalive(j.seq)
-        RETURNING j.ctid, j.id, j.lane, j.wake_at
+        RETURNING j.ctid, j.id, j.lane, j.wake_at, j.state, j.queue, j.name, j.previous_state
+    ), counted AS (
+        INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
+        FROM placed WHERE state <> previous_state GROUP BY 1, 2, 3, 5
     )
     SELECT array_agg(ctid) FILTER (WHERE lane < 0), array_agg(id) FILTER (WHERE lane > 0),
         bool_or(wake_at IS NOT NULL)
@@ -95,10 +98,14 @@ END $$;
 CREATE OR REPLACE FUNCTION queue_to_gather(ids text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF ids <> '{}' THEN
-        UPDATE jobs SET
-            state = 'queued', lane = subqueue_of(queue, name, reserved_for), deadline = NULL,
-            wake_at = NULL
-        WHERE id = ANY (ids);
+        WITH queued AS (
+            UPDATE jobs SET
+                previous_state = state, state = 'queued',
+                lane = subqueue_of(queue, name, reserved_for), deadline = NULL, wake_at = NULL
+            WHERE id = ANY (ids) RETURNING state, queue, name, previous_state
+        )
+        INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
+        FROM queued GROUP BY 1, 2, 3, 5;
         PERFORM wake_for(ids);
     END IF;
 END $$;
@@ -110,6 +117,8 @@ LANGUAGE plpgsql AS $$
 DECLARE
     recorded text[][];
     ordered text[];
+    plain_ids text[];
+    plain_names text[];
     finished text[];
     leaving text[];
     resting text[];
@@ -122,26 +131,32 @@ BEGIN
     END IF;
     WITH ended AS (
         UPDATE jobs j SET
-            state = e.state, reason = e.reason, finished_at = now,
+            previous_state = j.state, state = e.state, reason = e.reason, finished_at = now,
             lane = NULL, deadline = NULL, wake_at = NULL,
             claimed = j.claimed AND NOT reported,
             crashes = j.crashes + (e.reason IS NOT DISTINCT FROM {Reason.CRASHED})::int,
-            result = coalesce(e.result, j.result), error = e.error
+            result = coalesce(e.result, j.result), error = e.error,
+            payload = coalesce(e.payload, j.payload)
         FROM unnest(endings) e WHERE j.ctid = e.at AND keepalive(j.seq)
-        RETURNING j.id, j.name, j.state, j.token, j.parent, is_quiet(j) AS quiet,
-            is_ordered(j.gates) AS in_line, event_of(j.state, j, j.reason, e.error)
+        RETURNING j.id, j.state, j.queue, j.name, j.previous_state, is_ordered(j.gates) AS in_line,
+            is_quiet(j) AND j.token > 0 AS leaves, is_quiet(j) AND j.parent IS NOT NULL AS rests,
+            CASE WHEN NOT (is_plain(j) AND j.state = 'succeeded' AND e.error IS NULL)
+                THEN event_of(j.state, j, j.reason, e.error) END AS event
     ), counted AS (
-        INSERT INTO finishes
-        SELECT now - now % {MINUTE}, state, count(*), name FROM ended GROUP BY state, name
+        INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
+        FROM ended GROUP BY 1, 2, 3, 5 RETURNING *
+    ), timed AS (
+        INSERT INTO finishes SELECT now - now % {MINUTE}, state, jobs, name FROM counted
     )
-    SELECT array_agg(event_of), array_agg(id) FILTER (WHERE quiet AND token > 0),
-        array_agg(id) FILTER (WHERE quiet AND parent IS NOT NULL),
-        array_agg(id) FILTER (WHERE in_line), array_agg(id)
-    INTO recorded, leaving, resting, ordered, finished FROM ended;
+    SELECT array_agg(id), array_agg(id) FILTER (WHERE leaves), array_agg(id) FILTER (WHERE rests),
+        array_agg(id) FILTER (WHERE in_line), array_agg(event) FILTER (WHERE event IS NOT NULL),
+        array_agg(id) FILTER (WHERE event IS NULL), array_agg(name) FILTER (WHERE event IS NULL)
+    INTO finished, leaving, resting, ordered, recorded, plain_ids, plain_names FROM ended;
     IF ordered IS NOT NULL THEN
         PERFORM leave_lines(ordered, true);
     END IF;
-    PERFORM record(recorded, now), tell_waiters(finished);
+    PERFORM record_plain('succeeded', plain_ids, plain_names, now), record(recorded, now),
+        tell_waiters(finished);
     IF leaving IS NOT NULL THEN
         PERFORM free_slots(leaving);
     END IF;
@@ -226,7 +241,7 @@ BEGIN
                 WHERE id = doomed.id AND finished_at IS NULL AND keepalive(seq) OFFSET 0
             ) j, dependents_of(j.id, j.dependents) dependent
         )
-        SELECT (j.ctid, 'cancelled', {Reason.UPSTREAM_FAILED}, NULL, NULL)::ending
+        SELECT (j.ctid, 'cancelled', {Reason.UPSTREAM_FAILED}, NULL, NULL, NULL)::ending
         FROM doomed, LATERAL (
             SELECT ctid, seq FROM jobs
             WHERE id = doomed.id AND finished_at IS NULL AND keepalive(seq)
@@ -251,13 +266,17 @@ BEGIN
                 WHEN restart THEN 'run' ELSE 'resume' END,
             run_at = CASE WHEN started OR phase = 'prepare' AND token > 0 THEN now
                 ELSE greatest(run_at, now) END,
-            request = coalesce(request_id, request),
+            request = coalesce(request_id, request), previous_state = state,
             state = 'waiting', attempts = 0, crashes = 0, suspicion = 0, blockers = 0,
             started = false, closing = false, timed_out = false, started_at = NULL,
             finished_at = NULL, reason = NULL, error = NULL, failures_by_policy = NULL,
             progress = NULL, result = NULL, cancelling = NULL
         WHERE id = ANY (ids) AND keepalive(seq)
-        RETURNING id, seq, phase, token, event_of('enqueued', j, {Reason.REDRIVEN}, NULL)
+        RETURNING id, seq, phase, token, state, queue, name, previous_state,
+            event_of('enqueued', j, {Reason.REDRIVEN}, NULL)
+    ), counted AS (
+        INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
+        FROM revived GROUP BY 1, 2, 3, 5
     )
     SELECT array_agg(event_of ORDER BY seq),
         array_agg(id) FILTER (WHERE phase = 'prepare' AND token > 0)

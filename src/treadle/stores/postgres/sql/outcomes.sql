@@ -70,7 +70,33 @@ BEGIN
         END LOOP;
     END IF;
     PERFORM pass_on(resting || settle_together(worker_id, batch[done + 1 :], now), now);
-    PERFORM wake_workers() WHERE EXISTS (SELECT FROM queue_settings WHERE concurrency IS NOT NULL);
+END $$;
+
+-- Settles the successes of plain jobs. No other job depends on them, so they need no root's lock.
+CREATE OR REPLACE FUNCTION settle_plain(worker_id text, ids text[], results text[], now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    endings ending[] := ARRAY(
+        SELECT (j.ctid, 'succeeded', NULL, given.result, NULL, NULL)::ending
+        FROM (SELECT unnest(ids) AS id, unnest(results) AS result) given, LATERAL (
+            SELECT ctid FROM jobs j
+            WHERE id = given.id AND is_claimed_by(j, worker_id, 1) AND (state = 'running') IS TRUE
+            FOR UPDATE
+        ) j
+    );
+BEGIN
+    PERFORM finish(endings, true, now);
+    IF cardinality(endings) < cardinality(ids) THEN  -- The others are repeats, or to be discarded.
+        PERFORM settle_together(
+            worker_id, ARRAY(SELECT jsonb_build_array(id, 1, 'succeeded') FROM unnest(ids) id), now
+        );
+    END IF;
+END $$;
+
+-- Claims have ended, which may have made room in a queue that has a concurrency.
+CREATE OR REPLACE FUNCTION wake_for_room() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM wake_workers() FROM queue_settings WHERE concurrency IS NOT NULL LIMIT 1;
 END $$;
 
 -- Whether an outcome only hands a run back, waits or undoes.
@@ -89,7 +115,6 @@ RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     endings ending[];
     reports report[];
-    with_payloads jsonb[];
     resting text[];
 BEGIN
     WITH judged AS (
@@ -114,28 +139,21 @@ BEGIN
     )
     SELECT
         array_agg(CASE verdict
-            WHEN 'closed' THEN (ctid, 'skipped', {Reason.RUN_ENDED}, NULL, NULL)::ending
-            WHEN 'stopped' THEN (ctid, 'cancelled', cancelling, NULL, NULL)::ending
-            WHEN 'lost' THEN (ctid, 'failed', {Reason.CRASHED}, NULL, NULL)::ending
+            WHEN 'closed' THEN (ctid, 'skipped', {Reason.RUN_ENDED}, NULL, NULL, NULL)::ending
+            WHEN 'stopped' THEN (ctid, 'cancelled', cancelling, NULL, NULL, NULL)::ending
+            WHEN 'lost' THEN (ctid, 'failed', {Reason.CRASHED}, NULL, NULL, NULL)::ending
             ELSE (
                 ctid, verdict, outcome->>{ClaimOutcome.reason}, outcome->>{ClaimOutcome.result},
-                outcome->>{ClaimOutcome.error}
+                outcome->>{ClaimOutcome.error}, outcome->>{ClaimOutcome.payload}
             )::ending
         END) FILTER (WHERE ends),
-        array_agg((ctid, id, verdict, outcome)::report) FILTER (WHERE NOT ends),
-        array_agg(outcome)
-            FILTER (WHERE verdict IN {FINISHED} AND outcome->{ClaimOutcome.payload} <> 'null')
-    INTO endings, reports, with_payloads FROM judged,
+        array_agg((ctid, id, verdict, outcome)::report) FILTER (WHERE NOT ends)
+    INTO endings, reports FROM judged,
         LATERAL (SELECT verdict IN {FINISHED} OR verdict IN ('closed', 'stopped', 'lost'))
             it (ends);
 
     PERFORM send_keepalive();
     resting := finish(endings, true, now);
-    IF with_payloads IS NOT NULL THEN
-        UPDATE jobs j SET payload = outcome->>{ClaimOutcome.payload}
-        FROM unnest(with_payloads) outcome
-        WHERE j.ctid = (SELECT ctid FROM jobs WHERE id = outcome->>{ClaimOutcome.id});
-    END IF;
     -- Runs that wait come last, since they change other rows, and so those rows' `ctid`s.
     FOR reports IN
         SELECT array_agg((at, id, verdict, outcome)::report ORDER BY ordinality)
@@ -240,29 +258,35 @@ BEGIN
     PERFORM delete_expansions(array_agg(expansion_id)) FROM jobs
     WHERE id = ANY (ARRAY(SELECT id FROM unnest(reports) WHERE verdict = 'expanded'))
         AND expansion_id IS NOT NULL;
-    UPDATE jobs j SET
-        claimed = false, phase = 'gather', state = 'waiting', crashes = 0, suspicion = 0,
-        started = started OR is_attempt(phase), started_at = coalesce(started_at, now),
-        deadline = least(coalesce(started_at, now) + timeout, recheck_at),
-        wake_at = least(coalesce(started_at, now) + timeout, recheck_at),
-        recheck = coalesce(
-            recheck_at < coalesce(started_at, now) + timeout, recheck_at IS NOT NULL
-        ),
-        expansion_id = coalesce(e->>{Expansion.expansion_id}, expansion_id),
-        plan = coalesce(e->>{Expansion.plan}, plan),
-        size = coalesce((e->>{Expansion.first})::int + added, size),
-        pending = pending + coalesce(added, 0),
-        awaited = (e->>{Expansion.expansion_id}) || '.' || (e->>{Expansion.awaited}),
-        watching = coalesce((e->>{Expansion.watching})::bool, watching)
-    FROM unnest(reports) given,
-        LATERAL (SELECT given.outcome->{ClaimOutcome.expansion} OFFSET 0) expansion (e),
-        LATERAL (
-            SELECT jsonb_array_length(e->{Expansion.steps}),
-                (given.outcome->>{ClaimOutcome.timeout})::bigint,
-                CASE WHEN given.verdict = 'extended'
-                    THEN now + nullif((given.outcome->>{ClaimOutcome.delay})::bigint, 0) END
-        ) terms (added, timeout, recheck_at)
-    WHERE j.ctid = (SELECT ctid FROM jobs WHERE id = given.id);
+    WITH waiting AS (
+        UPDATE jobs j SET
+            previous_state = state, state = 'waiting', claimed = false, phase = 'gather',
+            crashes = 0, suspicion = 0,
+            started = started OR is_attempt(phase), started_at = coalesce(started_at, now),
+            deadline = least(coalesce(started_at, now) + timeout, recheck_at),
+            wake_at = least(coalesce(started_at, now) + timeout, recheck_at),
+            recheck = coalesce(
+                recheck_at < coalesce(started_at, now) + timeout, recheck_at IS NOT NULL
+            ),
+            expansion_id = coalesce(e->>{Expansion.expansion_id}, expansion_id),
+            plan = coalesce(e->>{Expansion.plan}, plan),
+            size = coalesce((e->>{Expansion.first})::int + added, size),
+            pending = pending + coalesce(added, 0),
+            awaited = (e->>{Expansion.expansion_id}) || '.' || (e->>{Expansion.awaited}),
+            watching = coalesce((e->>{Expansion.watching})::bool, watching)
+        FROM unnest(reports) given,
+            LATERAL (SELECT given.outcome->{ClaimOutcome.expansion} OFFSET 0) expansion (e),
+            LATERAL (
+                SELECT jsonb_array_length(e->{Expansion.steps}),
+                    (given.outcome->>{ClaimOutcome.timeout})::bigint,
+                    CASE WHEN given.verdict = 'extended'
+                        THEN now + nullif((given.outcome->>{ClaimOutcome.delay})::bigint, 0) END
+            ) terms (added, timeout, recheck_at)
+        WHERE j.ctid = (SELECT ctid FROM jobs WHERE id = given.id)
+        RETURNING j.state, j.queue, j.name, j.previous_state
+    )
+    INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
+    FROM waiting GROUP BY 1, 2, 3, 5;
 
     FOREACH r IN ARRAY reports LOOP
         IF r.verdict = 'resumed' THEN

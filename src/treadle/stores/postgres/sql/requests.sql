@@ -58,7 +58,7 @@ BEGIN
         RETURNING ctid AS at, id, pending, is_protected(j) AS protected
     )
     SELECT array_agg(at) FILTER (WHERE protected),
-        array_agg((at, 'cancelled', why, NULL, NULL)::ending) FILTER (WHERE NOT protected),
+        array_agg((at, 'cancelled', why, NULL, NULL, NULL)::ending) FILTER (WHERE NOT protected),
         coalesce(array_agg(id) FILTER (WHERE pending > 0), '{}')
     INTO spared, cancelled, runs FROM marked;
     PERFORM wake_workers(), put_off_cancel(spared, why, now);
@@ -154,7 +154,7 @@ DECLARE
     resting text[];
 BEGIN
     SELECT ctid, parent, ends_run AND NOT closing AS ends_run INTO job FROM jobs WHERE id = job_id;
-    resting := finish(ARRAY[(job.ctid, 'succeeded', NULL, its_result, NULL)::ending], false, now);
+    resting := finish(ARRAY[(job.ctid, 'succeeded', NULL, its_result, NULL, NULL)::ending], false, now);
     IF job.ends_run THEN
         resting := resting || end_early(job.parent, now);
     END IF;

@@ -29,7 +29,7 @@ DECLARE
     cancelled ending[];
 BEGIN
     SELECT array_agg(at) FILTER (WHERE protected),
-        array_agg((at, 'cancelled', why, NULL, NULL)::ending) FILTER (WHERE NOT protected)
+        array_agg((at, 'cancelled', why, NULL, NULL, NULL)::ending) FILTER (WHERE NOT protected)
     INTO spared, cancelled FROM unfinished_below(run_id);
     PERFORM wake_workers(), put_off_cancel(spared, why, now);
     RETURN finish(cancelled, false, now);
@@ -66,9 +66,13 @@ DECLARE
     skipped ending[];
 BEGIN
     -- Any outcome that the run has under way may add steps, so it is discarded.
-    UPDATE jobs SET state = 'waiting' WHERE id = run_id AND state = 'running';
+    WITH stopped AS (
+        UPDATE jobs SET state = 'waiting' WHERE id = run_id AND state = 'running'
+        RETURNING state, queue, name
+    )
+    INSERT INTO count_changes SELECT *, 1, 'running' FROM stopped;
     SELECT array_agg(at) FILTER (WHERE busy),
-        array_agg((at, 'skipped', {Reason.RUN_ENDED}, NULL, NULL)::ending) FILTER (WHERE NOT busy)
+        array_agg((at, 'skipped', {Reason.RUN_ENDED}, NULL, NULL, NULL)::ending) FILTER (WHERE NOT busy)
     INTO closers, skipped FROM unfinished_below(run_id);
     UPDATE jobs SET closing = true WHERE ctid = ANY (closers);
     RETURN finish(skipped, false, now);

@@ -42,7 +42,7 @@ END $$;
 CREATE OR REPLACE FUNCTION expire(ids text[], now bigint) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     RETURN finish(ARRAY(
-        SELECT (ctid, 'expired', NULL, NULL, NULL)::ending FROM jobs
+        SELECT (ctid, 'expired', NULL, NULL, NULL, NULL)::ending FROM jobs
         WHERE id = ANY (ids) AND finished_at IS NULL ORDER BY deadline, seq
     ), false, now);
 END $$;

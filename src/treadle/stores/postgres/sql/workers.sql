@@ -4,8 +4,12 @@
 -- A worker numbers its tries. This one is `this_call`, and the first try of the same exchange was
 -- `first_call`. The replies to earlier tries were lost, so what they claimed is released. A try
 -- that arrives late, after the worker has given up on it, leaves later tries' claims alone.
-CREATE OR REPLACE FUNCTION exchange(a jsonb, clock bigint) RETURNS json LANGUAGE plpgsql AS $$
+--
+-- `successes` has the ids of plain jobs that have succeeded, and then their results.
+CREATE OR REPLACE FUNCTION exchange(a jsonb, successes text[], clock bigint) RETURNS text
+LANGUAGE plpgsql AS $$
 DECLARE
+    succeeded text[] := successes[: cardinality(successes) / 2];
     worker_id text := a->>'worker';
     outcomes jsonb := a->'outcomes';
     updates jsonb := a->'updates';
@@ -30,6 +34,8 @@ BEGIN
             exchange >= first_call OR active IS NOT NULL AND (id, token) NOT IN (
                 SELECT claim->>0, (claim->1)::bigint
                 FROM jsonb_array_elements(active || outcomes) claim
+                UNION ALL
+                SELECT unnest(succeeded), 1
             )
         );
     END IF;
@@ -43,6 +49,12 @@ BEGIN
     END IF;
     IF strays IS NOT NULL THEN
         PERFORM settle(worker_id, strays, now);
+    END IF;
+    IF succeeded <> '{}' THEN
+        PERFORM settle_plain(worker_id, succeeded, successes[cardinality(succeeded) + 1 :], now);
+    END IF;
+    IF outcomes <> '[]' OR strays IS NOT NULL OR succeeded <> '{}' THEN
+        PERFORM wake_for_room();
     END IF;
     busy := fire_timers(now);
     IF feedback IS NOT NULL THEN  -- It takes the gate lock, so it follows every wait for a row.
@@ -72,9 +84,10 @@ BEGIN
     END IF;
     RETURN json_build_array(
         c.claims, revoked,
-        CASE WHEN first_call = this_call THEN own_events() ELSE events_of_call(call) END,
+        CASE WHEN first_call = this_call THEN own_events((a->'routine_events')::bool)
+            ELSE events_of_call(call) END,
         CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END
-    );
+    )::text || {SEPARATOR} || coalesce(c.payloads, '');
 END $$;
 
 CREATE OR REPLACE FUNCTION heartbeat(worker_id text, about text, lease bigint, now bigint)
@@ -107,7 +120,7 @@ BEGIN
         ) judged (verdict)
         WHERE claimed AND worker = ANY (worker_ids) GROUP BY worker
     LOOP
-        PERFORM settle(gone.worker, gone.outcomes, now);
+        PERFORM settle(gone.worker, gone.outcomes, now), wake_for_room();
     END LOOP;
     DELETE FROM worker_leases WHERE id = ANY (worker_ids);
 END $$;
