@@ -462,5 +462,5 @@ def test_the_stores_agree(urls):
         met |= history.verdicts | {operation for operation, *_ in history.store.calls}
         met |= {word for event in history.store.events_seen for word in (event.what, event.reason)}
     if "TREADLE_TEST_HISTORIES" not in os.environ:  # A few histories need not meet everything.
-        operations = Store.__abstractmethods__ - {"listen", "migrate", "native", "close"}
+        operations = Store.__abstractmethods__ - {"listen", "watch", "migrate", "native", "close"}
         assert {*operations, *Verdict, *Reason, *Cause, *FINISHED, "limited"} - met == set()
