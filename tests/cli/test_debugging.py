@@ -26,7 +26,9 @@ def test_steps_stop_at_breakpoints_in_turn_here_and_past_their_timeouts(processe
         eventually(lambda seen=position: process.log.read_text().count("(Pdb)") > seen, 60)
         assert process.log.read_text().endswith("(Pdb) "), "something wrote over the prompt"
         print(command, file=process.stdin, flush=True)
-    out, _ = process.communicate("\n".join(["p f'<{doubled}>'", "c", "!total += 100", "c\n"]), 60)
+    out, _ = process.communicate(
+        "\n".join(["p f'<{doubled}>'", "r", "n", "!total += 100", "c\n"]), 60
+    )
     assert json.loads(out) == [106, process.pid]
     log = process.log.read_text()
     assert "'<2>'" in log and "'<4>'" in log

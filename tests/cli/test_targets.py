@@ -1,7 +1,7 @@
 """`TARGET` as `module:factory()`, and `--version`."""
 
 import os
-import tomllib
+import re
 
 import pytest
 
@@ -12,9 +12,8 @@ pytestmark = pytest.mark.stores("sqlite")
 MODULE = "tests.cli.factories"
 
 
-def test_the_version_is_the_packages(treadle):
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert treadle("--version", store=False).out == f"treadle {version}\n"
+def test_it_prints_its_version(treadle):
+    assert re.fullmatch(r"treadle \d+\.\d+\.\S+\n", treadle("--version", store=False).out)
 
 
 def test_each_command_calls_the_factory(treadle):

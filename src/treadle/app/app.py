@@ -1,7 +1,6 @@
 """The app: one store, and the jobs, workflows and schedules that use it."""
 
 import os
-import sys
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import timedelta
 from typing import Any, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
@@ -32,7 +31,7 @@ from treadle.runtime.registry import Registry, Stamp
 from treadle.runtime.watcher import release
 from treadle.stores import DefaultFile, Store
 from treadle.support.errors import UsageError
-from treadle.support.origins import Origin
+from treadle.support.origins import Origin, file_making
 from treadle.triggers.defining import CallbackSpec, TriggerSpec, checked_selector
 from treadle.worker.worker import Worker
 from treadle.workflows.layout import refuse_during_layout
@@ -95,7 +94,7 @@ class App:
         defaults: JobOptions | None = None,
     ) -> None:
         if url is None:
-            url = os.environ.get("TREADLE_URL") or DefaultFile.of_module(_maker_of(self))
+            url = os.environ.get("TREADLE_URL") or DefaultFile.of_module(file_making(self))
         self._registry = Registry(
             url,
             namespace or os.environ.get("TREADLE_NAMESPACE") or "treadle",
@@ -104,7 +103,6 @@ class App:
         )
         self._defaults = checked_defaults(defaults)
         self._declared: dict[str, Definition] = {}
-        self._schedule_origins: dict[str, Origin] = {}
         self.jobs = Jobs(self._registry)
         """Finds stored jobs, and cancels, redrives or cleans up many at once."""
         self.limits = Limits(self._registry)
@@ -392,14 +390,7 @@ class App:
         Raises:
             UsageError: The expression or an option is wrong, or another schedule has this name.
         """
-        definition = Definition.of(cron, call, options)
-        origin, earlier = Origin.here(definition.name), self._schedule_origins.get(definition.name)
-        if earlier and not origin.repeats(earlier):
-            raise UsageError(
-                f"two schedules are named {definition.name!r}; give one another name=..."
-            )
-        self._declared[definition.name] = definition
-        self._schedule_origins[definition.name] = origin
+        self.schedules._declare(Definition.of(cron, call, options))
 
     def around(self, wrapper: F) -> F:
         """Wrap every attempt in a context manager, sync or async.
@@ -558,11 +549,3 @@ class App:
 
         self._subscriptions.add(subscription)
         return unsubscribe
-
-
-def _maker_of(app: App) -> str | None:
-    """The file of the module that is making this app, past any subclass's `__init__`."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is app:
-        frame = frame.f_back
-    return frame.f_globals.get("__file__")

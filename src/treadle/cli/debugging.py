@@ -10,7 +10,7 @@ from bdb import BdbQuit
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from fnmatch import fnmatchcase
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from treadle import Abort, Context, StepFailed
@@ -122,6 +122,13 @@ class _Prompt(pdb.Pdb):
         finally:
             self.is_open = False
 
+    def user_return(self, frame: FrameType, return_value: Any) -> None:
+        """Stepping off the end of a job goes on, and not into the libraries that Treadle calls."""
+        super().user_return(frame, return_value)
+        caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
+        if caller.startswith("treadle.") and not self.quitting:
+            self.set_continue()
+
 
 class _PostMortem(_Prompt):
     """Opens in the outermost frame of its traceback, where `pdb` takes the innermost."""
@@ -136,13 +143,17 @@ class _PostMortem(_Prompt):
         super().set_quit()
 
 
+def _is_users(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return not any(fnmatchcase(module, pattern) for pattern in _NOT_THE_USERS)
+
+
 def _from_job_down(traceback: TracebackType | None, spec: Spec) -> TracebackType | None:
     """From the job's own function, past its decorators; failing that, from the user's first."""
     code = getattr(inspect.unwrap(spec.function), "__code__", None)
     users: list[TracebackType] = []
     while traceback:
-        module = traceback.tb_frame.f_globals.get("__name__", "")
-        if not any(fnmatchcase(module, pattern) for pattern in _NOT_THE_USERS):
+        if _is_users(traceback.tb_frame):
             users.append(traceback)
         traceback = traceback.tb_next
     return next((x for x in users if x.tb_frame.f_code is code), users[0] if users else None)

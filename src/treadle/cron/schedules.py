@@ -1,7 +1,7 @@
 """`app.schedules`: making, reading and steering schedules."""
 
 import builtins
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from itertools import compress
 from typing import Any, Unpack
@@ -20,6 +20,7 @@ from treadle.runtime.registry import Registry
 from treadle.support import system
 from treadle.support.batching import batches
 from treadle.support.errors import UsageError
+from treadle.support.origins import Origin
 from treadle.support.text import checked_name, suggestion
 
 _PAGE = 1000
@@ -66,9 +67,18 @@ class Schedules:
     A method that takes a name raises `ScheduleNotFound` if no schedule has it.
     """
 
-    def __init__(self, registry: Registry, declared: Mapping[str, Definition]) -> None:
+    def __init__(self, registry: Registry, declared: dict[str, Definition]) -> None:
         self._registry = registry
         self._declared = declared
+        self._origins: dict[str, Origin] = {}
+
+    def _declare(self, definition: Definition) -> None:
+        """Add one of the code's own, or replace what an earlier run of the same code declared."""
+        name = definition.name
+        origin, earlier = Origin.here(name), self._origins.get(name)
+        if earlier and not origin.repeats(earlier):
+            raise UsageError(f"two schedules are named {name!r}; give one another name=...")
+        self._declared[name], self._origins[name] = definition, origin
 
     def create(self, cron: str, call: Call[Any], **options: Unpack[ScheduleOptions]) -> Schedule:
         """Store a schedule that any worker fires, or update the one of that name.

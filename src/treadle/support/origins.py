@@ -1,6 +1,7 @@
 """Telling a definition that is made again, as by a reload, from another one of the same name."""
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os.path import realpath
@@ -51,3 +52,13 @@ class Origin:
     def _file(self) -> str | None:
         file = self.variables.get("__file__")
         return file and realpath(file)
+
+
+def file_making(thing: object) -> str | None:
+    """For its `__init__`: the file of the module that is making it, past any subclass's."""
+    frame = sys._getframe(1)
+    while (
+        frame.f_back and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is thing
+    ):
+        frame = frame.f_back
+    return frame.f_globals.get("__file__")
