@@ -175,6 +175,7 @@ def test_the_commands_that_are_checked_are_those_that_scripts_use():
     folders = (sources("treadle.stores.redis", name) for name in ("library", "scripts"))
     text = "".join(text for folder in folders for _, text in folder)
     others = {"INFO", "PUBLISH", "COUNT", "LIMIT", "MATCH", "MINID", "REV", "WITHSCORES"}
+    others |= {"MAXLEN"}
     checked = refusals.READING_COMMANDS + refusals.WRITING_COMMANDS + refusals.MIGRATING_COMMANDS
     assert set(re.findall(r"'([A-Z]{3,})'", text)) - others == set(checked)
 

@@ -120,6 +120,25 @@ SCAN_BYTES = 4 * 2**20
 OUTPUT_MARK = "+"
 
 
+class Standby(ABC):
+    """Lets one idle worker send its exchange before there is work, which saves a round trip."""
+
+    @abstractmethod
+    def works(self) -> bool:
+        """False for a while after the server has refused to wait."""
+
+    @abstractmethod
+    def hold_next(self, seconds: float) -> None:
+        """Make this thread's next operation wait in the server, for a wake-up or about this long.
+
+        A wake-up since the last such wait counts too.
+        """
+
+    @abstractmethod
+    def cut_short(self) -> None:
+        """Let that operation go ahead. Safe from any thread, and in a signal handler."""
+
+
 class Store(ABC):
     """Making one does no I/O. Its first operation creates or migrates the schema."""
 
@@ -314,6 +333,10 @@ class Store(ABC):
         While `idle` is clear, no wake-up is wanted, and producers soon stop paying for them. If
         any was held back, one comes when it is set.
         """
+
+    def standby(self) -> Standby | None:
+        """A new one, if the store has a way."""
+        return None
 
     @abstractmethod
     def watch(self, hear: Hear) -> Callable[[], None]:

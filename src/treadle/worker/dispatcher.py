@@ -1,6 +1,7 @@
 """The claim loop: report what has finished, claim what there is room for, and start it."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -33,7 +34,7 @@ from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
 from treadle.worker.outbox import Outbox, Report
 from treadle.worker.output import PendingOutput
-from treadle.worker.pace import Pace
+from treadle.worker.pace import IDLE_POLL, Pace
 from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.publisher import EventPublisher
 from treadle.worker.quarantine import Quarantine
@@ -43,7 +44,6 @@ from treadle.workflows.inputs import Inputs
 
 POLL = 0.1
 """Seconds between looks at the store while jobs run; also between audits and progress updates."""
-_IDLE_POLL = 0.2
 _QUEUES_KEPT = 1000
 UNWIND_TIMEOUT = 2.0
 """Seconds that stopped jobs get to unwind before they are handed back regardless."""
@@ -89,7 +89,7 @@ class Dispatcher:
         self._marked_stopping = False
         self._inbox: SimpleQueue[ClaimOutcome | None] = SimpleQueue()
         self.outbox = Outbox()
-        self.pace = Pace()
+        self.pace = Pace(store.standby())
         self.output = PendingOutput(self.wake)
         self._changed: dict[RunningJob, None] = {}
         self._next_audit = 0.0
@@ -117,6 +117,7 @@ class Dispatcher:
     def wake(self) -> None:
         """Safe in a signal handler."""
         self._inbox.put(None)
+        self.pace.cut_short()
 
     @property
     def idle(self) -> bool:
@@ -169,8 +170,11 @@ class Dispatcher:
             self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
         scope, free = self._request(ending) if report.claims else (self._scope, 0)
         active = [key for key in self.executions if key not in ending] if audit else None
+        stands_by = free and not self.stopping and self.pace.stand_by()
         if not (reply := self._exchange(report, scope, free, active)):
             return 0
+        if stands_by:
+            began = time.monotonic()
         if audit:
             self._next_audit = began + POLL
         self._note_turns(reply, free)
@@ -183,14 +187,14 @@ class Dispatcher:
         self.last_exchange = time.monotonic()
         self.exhausted = len(reply.claims) < free
         ask_again = (topping_up or len(reply.claims) == free > 0) and self._free_slots() > 0
-        look_again = self.pace.note(free, reply.claims)
+        timer = math.inf if reply.wake_in is None else reply.wake_in / SECOND
+        duty = min(self.deliverer.due_in(), self._batcher.due_in())
+        spare = min(timer, duty) if self.idle and not self.stopping else 0
+        look_again = self.pace.note(free, reply.claims, spare)
         if outbox.outcomes or ask_again or self._batcher.has_grown:
             return 0
-        poll = min(POLL if self.executions else _IDLE_POLL, look_again)
-        due = poll if reply.wake_in is None else min(poll, reply.wake_in / SECOND)
-        return min(
-            due - (time.monotonic() - began), self.deliverer.due_in(), self._batcher.due_in()
-        )
+        due = min(POLL if self.executions else IDLE_POLL, look_again, timer)
+        return min(due - (time.monotonic() - began), duty)
 
     def _exchange(
         self, report: Report, scope: Scope, free: int, active: Sequence[tuple[str, int]] | None

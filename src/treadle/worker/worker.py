@@ -384,9 +384,11 @@ class Worker:
 
     def _set_paused(self, paused: bool) -> None:
         self._paused = paused
-        with self._stepping:  # So that no claim is made after `pause` has returned.
-            if self._dispatcher:
-                self._dispatcher.wake()
+        if self._dispatcher:
+            self._dispatcher.wake()
+        if paused:
+            with self._stepping:  # So that no claim is made after `pause` has returned.
+                pass
 
     def _running(self) -> Dispatcher:
         if not self._dispatcher:

@@ -1,6 +1,10 @@
 """Sending a command, and reading its reply as bytes."""
 
 import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from redis import Redis, exceptions
@@ -33,11 +37,16 @@ class OwnLink(Link):
         super().__init__(client)
         self._pool: Any = client.connection_pool
         self._kept: list[Any] = []
+        self.senders: dict[int, Callable[[Any, tuple[object, ...]], None]] = {}
+        """By thread, what is to send its next command on a connection: see `standby.py`."""
 
     def send(self, *command: object) -> Any:
         connection = self._take() or self._pool.get_connection()
         try:
-            connection.send_command(*command)
+            if self.senders and (sender := self.senders.pop(threading.get_ident(), None)):
+                sender(connection, command)
+            else:
+                connection.send_command(*command)
             return connection.read_response(disable_decoding=True)
         except BaseException as error:
             if not isinstance(error, exceptions.ResponseError):  # A reply may be on its way.
@@ -67,3 +76,10 @@ class OwnLink(Link):
     def _give_back(self) -> None:
         while connection := self._take():
             self._pool.release(connection)
+
+
+def hang_up(link: socket.socket | None) -> None:
+    """End another thread's read of this socket, for which redis-py has no way of its own."""
+    if link:
+        with suppress(OSError):  # It has been closed meanwhile.
+            socket.socket.shutdown(link, socket.SHUT_RDWR)  # A TLS socket's own drops its keys.

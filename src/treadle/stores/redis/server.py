@@ -11,10 +11,11 @@ from redis import Redis, RedisCluster, exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from treadle.stores.contract import FORMAT, Clock
+from treadle.stores.contract import FORMAT, Clock, Standby
 from treadle.stores.redis import refusals
 from treadle.stores.redis.link import Link, OwnLink
 from treadle.stores.redis.lua import Script, script
+from treadle.stores.redis.standby import BlockedRead
 from treadle.stores.support import not_created, too_new
 from treadle.stores.urls import without_password
 from treadle.support.errors import UsageError
@@ -96,6 +97,11 @@ class Server:
         except refusals.Denied:
             pass
         return None
+
+    def standby(self) -> Standby | None:
+        """The application's own client has its own ways of routing and of retrying."""
+        stream = f"{self.prefix}wakeups"
+        return BlockedRead(self._link, stream) if isinstance(self._link, OwnLink) else None
 
     def close(self) -> None:
         self._link.close()

@@ -28,7 +28,7 @@ from treadle.model.records import (
     StoredEvent,
 )
 from treadle.model.time import MINUTE, Micros
-from treadle.stores.contract import FORMAT, Clock, Opener
+from treadle.stores.contract import FORMAT, Clock, Opener, Standby
 from treadle.stores.listener import Hear, Listener
 from treadle.stores.redis import uploads, wakeups
 from treadle.stores.redis.reader import RedisReader
@@ -239,6 +239,9 @@ class RedisStore(RedisReader):
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
         connect = partial(wakeups.Channel, self._server.client, f"{self._server.prefix}wakeups")
         return Listener(connect, lambda _: wake(), idle).stop
+
+    def standby(self) -> Standby | None:
+        return self._server.standby()
 
     def watch(self, hear: Hear) -> Callable[[], None]:
         connect = partial(wakeups.Channel, self._server.client, f"{self._server.prefix}hints")

@@ -1,10 +1,10 @@
 """Hearing what scripts publish."""
 
-import socket
 import time
 from typing import Any
 
 from treadle.stores.listener import Subscription
+from treadle.stores.redis.link import hang_up
 from treadle.stores.redis.server import REPLY_TIMEOUT
 
 _POLL = 0.5
@@ -37,9 +37,7 @@ class Channel(Subscription):
             self._await("pong")
 
     def interrupt(self) -> None:
-        # redis-py has no public way. Should this one stop working, `receive` ends by itself.
-        if link := getattr(self._pubsub.connection, "_sock", None):
-            link.shutdown(socket.SHUT_RDWR)
+        hang_up(getattr(self._pubsub.connection, "_sock", None))
 
     def close(self) -> None:
         self._pubsub.close()

@@ -60,8 +60,10 @@ function events.save()
     local id = redis.call('XADD', keys.events, '0-*', 'time', time, 'events', texts[i])
     first = first or tonumber(id:sub(3))
   end
-  -- A user who may not publish loses only the wake-up.
-  if events.wake_workers then redis.pcall('PUBLISH', keys.wakeups, '') end
+  if events.wake_workers then  -- A user who may not publish loses only the message.
+    redis.call('XADD', keys.wakeups, 'MAXLEN', '1', '*', '', '')
+    redis.pcall('PUBLISH', keys.wakeups, '')
+  end
   if events.hints[1] then redis.pcall('PUBLISH', keys.hints, table.concat(events.hints, ' ')) end
   return texts, first
 end

@@ -1,6 +1,6 @@
 -- Every key of a namespace. They begin with `treadle:{namespace}:`, whose braces put them in one
--- slot of a cluster. None has a TTL. All but `meta` then have `2:`, which keeps them out of reach
--- of processes of format 1: see `scripts/migrate.lua`.
+-- slot of a cluster. None has a TTL. All but the first two then have `2:`, which keeps them out of
+-- reach of processes of format 1: see `scripts/migrate.lua`.
 --
 -- A script declares two keys: `meta`, and `absent`, which never exists. While a cluster moves the
 -- slot, some keys are on each of two nodes, and a script would stop halfway on either. Neither node
@@ -32,8 +32,8 @@ end
 
 return {
   meta = KEYS[1],                    -- hash: version, migrating; seq, turn, trimmed, position
-  wakeups = namespace .. 'wakeups',  -- not a key: the channel that tells workers to look
-  hints = namespace .. 'hints',      -- nor this: the channel that tells waiters what to look at
+  wakeups = namespace .. 'wakeups',  -- Redis stream of the last wake-up, and also their channel
+  hints = namespace .. 'hints',      -- not a key: the channel that tells waiters what to look at
 
   jobs = prefix .. 'jobs',           -- hash: id -> packed row
   documents = family('documents:'),  -- hash by kind (payload, result...): id -> text
