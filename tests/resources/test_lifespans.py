@@ -1,6 +1,7 @@
 """`@app.lifespan(jobs=...)`."""
 
 import asyncio
+import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -250,3 +251,36 @@ def test_a_lifespan_that_no_child_could_have_is_refused_as_the_worker_starts(mod
 
     with pytest.raises(UsageError, match=r"no import defines its lifespan .*\.local"):
         modelled.app.worker().start()
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("command", [["main.py"], ["-m", "treadle", "run", "main.py:look"]])
+def test_a_child_has_the_hooks_of_a_module_that_its_job_does_not_import(
+    processes, tmp_path, command
+):
+    (tmp_path / "work.py").write_text("""
+from treadle import App
+app, entered = App(), []
+
+@app.job(executor="process")
+def look() -> str:
+    return " and ".join(entered)
+""")
+    (tmp_path / "main.py").write_text("""
+from work import app, entered, look
+
+@app.lifespan
+def resources():
+    entered.append("lifespan")
+    yield
+
+@app.around
+def wrapper(job):
+    entered.append("wrapper")
+    yield
+
+if __name__ == "__main__":
+    print(look.run())
+""")
+    process = processes.python(*command, cwd=tmp_path, stdout=subprocess.PIPE)
+    assert "lifespan and wrapper" in process.communicate(timeout=100)[0]

@@ -1,7 +1,6 @@
 """Checking what is given to `@app.around` and `@app.lifespan`."""
 
 import inspect
-import sys
 from collections.abc import Iterable
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeAlias
@@ -11,7 +10,6 @@ from treadle.jobs.lifespans import Lifespan
 from treadle.model.states import Kind
 from treadle.runtime.registry import Registry
 from treadle.support.errors import UsageError
-from treadle.support.modules import module_name
 from treadle.support.origins import Origin
 from treadle.support.text import checked_name
 
@@ -43,13 +41,7 @@ def add_lifespan(registry: Registry, resources: Any, jobs: SomeJobs | None) -> N
             f"with jobs=[] the lifespan {origin.name} would never open; name a job, or leave "
             "jobs= out to open it in every process"
         )
-    # A child must import the module whose import is declaring it now. If there is none, as when
-    # `treadle` calls a factory, the function's own module stands in.
-    module = origin.variables.get("__name__", "__main__")
-    module = getattr(resources, "__module__", module) if module == "__main__" else module
-    file = getattr(sys.modules.get(module), "__file__", None)
-    lifespan = Lifespan(origin.name, as_manager(resources), names, module_name(module), file)
-    registry.add_lifespan(lifespan, origin)
+    registry.add_lifespan(Lifespan(origin.name, as_manager(resources), names), origin)
 
 
 def _name(job: object, registry: Registry) -> str:

@@ -22,9 +22,9 @@ from typing import Any, NamedTuple
 from treadle import App, Job, Signal, TreadleError, UsageError
 from treadle.cli.invocation import invocation
 from treadle.signals.names import is_signal, signal_of
-from treadle.support.modules import import_name
+from treadle.support.modules import Source, import_name
 from treadle.support.text import suggestion
-from treadle.worker.processes.importing import Factory, Source, import_file
+from treadle.worker.processes.importing import Factory, import_file
 
 TARGET_HELP = "A module or a .py path, or one with :factory()"
 

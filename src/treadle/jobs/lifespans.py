@@ -15,9 +15,6 @@ class Lifespan:
     make: Callable[[], AnyManager]
     jobs: tuple[str, ...] | None
     """Names and globs of the jobs that it opens for. With `None`, it opens as a worker starts."""
-    module: str
-    file: str | None
-    """Where it was declared, which a child process must import as well as the job's own file."""
 
     def serves(self, job: str) -> bool:
         return any(is_named(job, pattern) for pattern in self.jobs or ())

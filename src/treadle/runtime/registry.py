@@ -25,6 +25,7 @@ from treadle.runtime.running import call_plainly
 from treadle.runtime.watcher import release
 from treadle.stores import Store, open_store
 from treadle.support.errors import UsageError
+from treadle.support.modules import Source
 from treadle.support.origins import Origin
 
 Wrapper: TypeAlias = Callable[[Context], AnyManager]
@@ -159,6 +160,13 @@ class Registry:
     def _give_lifespans(self, spec: Spec) -> None:
         if spec.kind is Kind.JOB:
             spec.lifespans = tuple(x for x in self.lifespans if x.serves(spec.name))
+
+    def hook_sources(self, spec: Spec) -> list[Source]:
+        """What a child process must import so that this job has the same hooks there."""
+        at_start = [lifespan for lifespan in self.lifespans if lifespan.jobs is None]
+        hooks = [*self.wrappers, *self.stamps, *at_start, *spec.lifespans]
+        sources = (origin.source for _, hook, origin in self._hook_origins if hook in hooks)
+        return [source for source in sources if source]
 
     def add_hook(self, hooks: list[Any], hook: object, origin: Origin) -> None:
         """Add to one of the lists of hooks. One that is defined again keeps its place there."""

@@ -2,6 +2,14 @@
 
 import sys
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Source(NamedTuple):
+    """A module for a child process to import."""
+
+    module: str
+    file: Path
 
 
 def module_name(name: str) -> str:

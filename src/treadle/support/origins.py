@@ -3,10 +3,13 @@
 import inspect
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os.path import realpath
+from pathlib import Path
 from types import CodeType
 from typing import Any, Self
+
+from treadle.support.modules import Source, module_name
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +23,8 @@ class Origin:
     name: str
     code: CodeType | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)
+    script: bool = False
+    """Whether the function was written in the running script."""
 
     @classmethod
     def here(cls, name: str) -> Self:
@@ -31,7 +36,20 @@ class Origin:
     @classmethod
     def of(cls, function: object) -> Self:
         """For a function that is being decorated now."""
-        return cls.here(getattr(function, "__qualname__", None) or f"<{type(function).__name__}>")
+        origin = cls.here(getattr(function, "__qualname__", None) or f"<{type(function).__name__}>")
+        return replace(origin, script=getattr(function, "__module__", None) == "__main__")
+
+    @property
+    def source(self) -> Source | None:
+        """The module whose import makes the definition again, if there is one.
+
+        Other top-level code may be a test runner or a server, which merely called the user's.
+        """
+        module, file = self.variables.get("__name__", ""), self.variables.get("__file__")
+        is_users = module != "__main__" or (self.script and "<locals>" not in self.name)
+        if not (is_users and file and Path(file).is_file()):
+            return None
+        return Source(module_name(module), Path(file).absolute())
 
     def repeats(self, earlier: "Origin") -> bool:
         """Whether this is the earlier definition made again."""

@@ -25,11 +25,11 @@ from treadle.runtime.registry import Registry
 from treadle.runtime.running import Host, RunningJob
 from treadle.support import system
 from treadle.support.errors import TreadleError, UsageError
+from treadle.support.modules import Source
 from treadle.worker.ambient import Arithmetic
 from treadle.worker.execution import Execution
 from treadle.worker.memory import resident
 from treadle.worker.processes.child_logs import logger_levels
-from treadle.worker.processes.importing import Source
 from treadle.worker.processes.tracebacks import PackedError, dumped_traceback
 
 _POLL = 0.05
@@ -116,12 +116,10 @@ class Child:
             return None
         registry = self._registry
         if not (problem := plainly_unimportable(spec, registry)):
-            source = Source(spec.module, Path(spec.file or "").absolute())
-            lifespans = [
-                (x.name, Source(x.module, Path(x.file).absolute()) if x.file else None)
-                for x in spec.lifespans
-            ]
-            self._send("load", spec.name, source, lifespans, registry.child_setup, registry.factory)
+            sources = [Source(spec.module, Path(spec.file or "").absolute())]
+            sources += registry.hook_sources(spec)
+            named = [lifespan.name for lifespan in spec.lifespans]
+            self._send("load", spec.name, sources, named, registry.child_setup, registry.factory)
             problem = self._serve(execution)
         if not problem:
             self._loaded.add(spec)

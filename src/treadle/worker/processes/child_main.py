@@ -20,6 +20,7 @@ from treadle.runtime.running import RunningJob
 from treadle.stores import Store
 from treadle.support import system
 from treadle.support.errors import UsageError
+from treadle.support.modules import Source
 from treadle.worker.ambient import Ambient, Arithmetic
 from treadle.worker.batch_call import as_one
 from treadle.worker.dispatcher import POLL
@@ -27,7 +28,7 @@ from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
 from treadle.worker.memory import resident
 from treadle.worker.processes.child_logs import LogForwarder
-from treadle.worker.processes.importing import Source, import_file
+from treadle.worker.processes.importing import import_file
 from treadle.worker.processes.remote_store import RemoteStore
 from treadle.worker.processes.tracebacks import PackedError, pack
 from treadle.worker.resources import hosting
@@ -118,15 +119,15 @@ class _Host:
     def load(
         self,
         name: str,
-        source: Source,
-        lifespans: Sequence[tuple[str, Source | None]],
+        sources: Sequence[Source],
+        lifespans: Sequence[str],
         setup: Callable[[], None] | None,
         factory: Callable[[], Registry] | None,
     ) -> str | None:
-        """Import a job and its own lifespans. Returns what went wrong."""
+        """Import the module of a job, then those of its hooks. Returns what went wrong."""
         with self._logs.importing():
-            sources = [source, *(place for _, place in lifespans if place)]
-            problem = self._import(sources, setup, factory) or self._adopt(name, source, lifespans)
+            problem = self._import(sources, setup, factory)
+            problem = problem or self._adopt(name, sources[0], lifespans)
         self._ambient = Ambient()
         return problem
 
@@ -153,15 +154,13 @@ class _Host:
             importing_in_child.set(False)
         return None
 
-    def _adopt(
-        self, name: str, source: Source, lifespans: Sequence[tuple[str, object]]
-    ) -> str | None:
+    def _adopt(self, name: str, source: Source, lifespans: Sequence[str]) -> str | None:
         apps = [self._made] if self._made else REGISTRIES
         found = (x for x in apps if name in x.specs and x.specs[name].module == source.module)
         if not (registry := next(found, None)):
             return f"importing {source.file} does not define it"
         defined = {lifespan.name for lifespan in registry.specs[name].lifespans}
-        if missing := [lifespan for lifespan, _ in lifespans if lifespan not in defined]:
+        if missing := [lifespan for lifespan in lifespans if lifespan not in defined]:
             return f"no import defines its lifespan {missing[0]}"
         self._registries[name] = registry
         if registry not in self._stores:

@@ -8,16 +8,9 @@ from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
 
 from treadle.runtime.registry import Registry
-
-
-class Source(NamedTuple):
-    """A module for a child process to import."""
-
-    module: str
-    file: Path
+from treadle.support.modules import Source
 
 
 @dataclass(frozen=True)
