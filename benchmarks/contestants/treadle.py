@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from typing import Any
 
@@ -319,4 +320,5 @@ def work():
     for n in range(TUNING.get("schedules", 0)):
         app.schedule(TUNING["cron"], tick.bind(), name=f"schedule-{n}")
     flags = [f"--{x}={TUNING[x]}" for x in ("concurrency", "log-level", "lease") if x in TUNING]
-    raise SystemExit(cli.main(["worker", __name__, *flags]))
+    sys.argv[1:] = "worker", __name__, *flags  # Only its own process gets the command's tuning.
+    raise SystemExit(cli.main())

@@ -2,17 +2,18 @@
 
 import dataclasses
 import enum
+import gc
 import math
 from collections import OrderedDict
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from random import Random
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID
 
 import numpy
 import pytest
-from pydantic import BaseModel, PrivateAttr
+from pydantic import AfterValidator, BaseModel, PrivateAttr, Strict, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from tests.support.observing import Slug, seen
@@ -173,3 +174,52 @@ def test_a_long_list_of_models_is_not_walked_in_python(monkeypatch):
     monkeypatch.setattr(Comparison, "details", lambda *args: looks.append(1) or details(*args))
     Codec(list[Model]).dump([Model(part=[n, {"a": n / 2}], other=None) for n in range(100)])
     assert len(looks) == 1
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        Any,
+        dict[int, Any],
+        dict[bool, list[Any]],
+        dict[float, Any] | None,
+        tuple[float, Any],
+        Row,
+        Annotated[tuple[Any, Any], Strict()],
+    ],
+)
+def test_a_document_with_untyped_parts_is_read_as_pydantic_reads_json(annotation):
+    def outcome(read, document):
+        try:
+            return seen(read(document))
+        except (Unfit, ValidationError):
+            return "refused"
+
+    parts = ["1", "1.0", "-0.0", '"1"', '"Infinity"', "true", "null", "[1]", "1e400", "1" * 30]
+    forms = ["%s", "[%s,%s]", '{"1":%s}', '{"true":[%s]}', '{"1.5":%s}', '{"b":%s,"a":%s}']
+    codec, adapter = Codec(annotation), TypeAdapter(annotation)
+    documents = [form.replace("%s", part) for form in forms for part in parts]
+    found = [outcome(codec.load, document) for document in documents]
+    assert found == [outcome(adapter.validate_json, document) for document in documents]
+    assert len(set(found)) > 3
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_collector_is_left_as_it_was_by_a_large_value_that_fails(memory_app, enabled):
+    collecting = []
+
+    def refuse_the_second(lines):
+        collecting.append(gc.isenabled())
+        assert len(collecting) == 1
+        return lines
+
+    @memory_app.job
+    def take(lines: Annotated[list[str], AfterValidator(refuse_the_second)]) -> None: ...
+
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(InvalidArguments):
+            take.bind(["a line"] * 10_000)
+        assert (collecting[:2], gc.isenabled()) == ([enabled, False], enabled)
+    finally:
+        gc.enable()

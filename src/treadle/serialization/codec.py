@@ -21,10 +21,10 @@ from pydantic_core import SchemaValidator, from_json, to_json
 
 from treadle.model.records import Document
 from treadle.serialization.comparison import Comparison, is_same
-from treadle.serialization.details import Restorer
+from treadle.serialization.details import Details, Restorer
 from treadle.serialization.likeness import alike
 from treadle.serialization.parsing import NumPyScalar, Parsing, without_numpy
-from treadle.serialization.schemas import is_plain
+from treadle.serialization.schemas import is_plain, json_reader
 from treadle.serialization.tags import (
     PLAIN,
     PLAIN_START,
@@ -40,6 +40,7 @@ from treadle.serialization.tags import (
 from treadle.serialization.unions import preferring_plain
 from treadle.serialization.values import SEQUENCES, SETS, Unfit, check_storable, path_to_class_in
 from treadle.support.errors import UsageError
+from treadle.support.garbage import LARGE, uncollected
 from treadle.support.text import clipped
 
 MAX_VALUE = 16 * 2**20
@@ -70,7 +71,9 @@ class Codec:
                 "a dataclass or a standard type, or pass an id"
             ) from None
         self.schema = adapter.core_schema
-        self._validator, self._serializer = adapter.validator, adapter.serializer
+        self._validator: Any = adapter.validator
+        self._serializer = adapter.serializer
+        self._read = json_reader(self.schema, self._validator)
         self._plain_validator = self._validator
         if (plain := preferring_plain(adapter.core_schema)) is not adapter.core_schema:
             self._plain_validator = SchemaValidator(plain)
@@ -199,18 +202,23 @@ class Codec:
         is_tagged = has_tags(body)
         if is_tagged and WITH_MARK in body:
             raise Unfit(f"the key {WITH!r} is Treadle's own; rename it")
-        back = self._from_tags(body) if is_tagged else self._from_json(body)
-        details = Comparison(self._classes, exclude_unset).details(wanted, back)
+        if len(body) > LARGE:
+            details = uncollected(self._details, wanted, body, exclude_unset)
+        else:
+            details = self._details(wanted, body, exclude_unset)
         if not details and not is_tagged:
             return body
         # A value with tags is wrapped even with no details, so that it is loaded by itself.
         return _within(b'{"$treadle.with":[%b,%b]}' % (encoded, to_json(details or {})), limit)
 
+    def _details(self, wanted: object, body: Document, exclude_unset: bool) -> Details | None:
+        return Comparison(self._classes, exclude_unset).details(wanted, self._loaded(body))
+
     def _loaded(self, body: Document) -> Any:
         return self._from_tags(body) if has_tags(body) else self._from_json(body)
 
     def _from_json(self, body: Document) -> Any:
-        return self._validator.validate_json(f"[{body}]", by_alias=False, by_name=True)[0]
+        return self._read(f"[{body}]")[0]
 
     def _from_tags(self, body: Document) -> Any:
         value = (untagged(body, self._classes),)

@@ -1,12 +1,13 @@
 """What pydantic's schema of an annotation says about where each input goes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import SchemaValidator, core_schema, from_json
 
+Reader: TypeAlias = Callable[[str], Any]
 InputPath: TypeAlias = tuple[Any, ...]
 """The keys that lead to a field's input. An `AliasPath` has several."""
 
@@ -14,6 +15,7 @@ _PLAIN_NODES = frozenset({
     "any", "none", "bool", "int", "float", "str", "literal", "list", "tuple", "dict", "typed-dict",
     "typed-dict-field", "union", "nullable", "definitions", "definition-ref",
 })  # fmt: skip
+_READ_ALIKE = _PLAIN_NODES - {"union", "literal"}
 
 
 def is_plain(schema: Mapping[str, Any]) -> bool:
@@ -24,7 +26,19 @@ def is_plain(schema: Mapping[str, Any]) -> bool:
     )
 
 
-def object_validator(members: Mapping[str, Mapping[str, Any]]) -> SchemaValidator:
+def json_reader(schema: Any, validator: SchemaValidator) -> Reader:
+    """What parses and validates a document.
+
+    pydantic is slow to build what `Any` stands for, so that is parsed first, if the schema reads
+    Python's values just as it reads JSON.
+    """
+    kinds = {node["type"] for node, _ in _nodes(schema, dict)}
+    if "any" in kinds and kinds <= _READ_ALIKE and "'strict': True" not in repr(schema):
+        return lambda text: validator.validate_python(from_json(text), by_alias=False, by_name=True)
+    return partial(validator.validate_json, by_alias=False, by_name=True)
+
+
+def object_reader(members: Mapping[str, Mapping[str, Any]]) -> Reader:
     """For an object with any of these members, each given as the schema of a tuple of one."""
     fields = {}
     definitions: dict[str, Any] = {}
@@ -33,7 +47,8 @@ def object_validator(members: Mapping[str, Mapping[str, Any]]) -> SchemaValidato
         [item] = schema.get("schema", schema)["items_schema"]
         fields[name] = core_schema.typed_dict_field(item, required=False)
     whole = core_schema.typed_dict_schema(fields, extra_behavior="forbid")
-    return SchemaValidator(core_schema.definitions_schema(whole, list(definitions.values())))
+    schema = core_schema.definitions_schema(whole, list(definitions.values()))
+    return json_reader(schema, SchemaValidator(schema))
 
 
 class Schema:

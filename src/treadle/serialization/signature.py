@@ -10,15 +10,16 @@ from typing import Any, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field, create_model
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaValidator, from_json, to_json
+from pydantic_core import from_json, to_json
 
 from treadle.model.records import Document
 from treadle.serialization.codec import MAX_VALUE, Codec, codec_for
-from treadle.serialization.schemas import object_validator
+from treadle.serialization.schemas import Reader, object_reader
 from treadle.serialization.tags import has_tags
 from treadle.serialization.values import Unfit
 from treadle.support.errors import InvalidArguments, InvalidResult, UsageError
 from treadle.support.functions import signature_of
+from treadle.support.garbage import LARGE, uncollected
 from treadle.support.text import suggestion
 
 Arguments: TypeAlias = dict[str, Any]
@@ -147,22 +148,24 @@ class Signature:
 
     def load(self, payload: Document, *, partial: bool = False) -> Arguments:
         """The arguments in a payload, checked against today's parameters."""
-        arguments = self._load(payload)
+        arguments = (
+            uncollected(self._load, payload) if len(payload) > LARGE else self._load(payload)
+        )
         if not (len(arguments) == len(self.codecs) or partial or self.required <= arguments.keys()):
             self.check_complete(arguments)
         return arguments
 
     @cached_property
-    def _validator(self) -> SchemaValidator | None:
+    def _reader(self) -> Reader | None:
         """It gives arguments in the order of the parameters, where a decorator saw the caller's."""
         if self._decorated and len(self.parameters) > 1:
             return None
-        return _validator_for(tuple(self.codecs.items()))
+        return _reader_for(tuple(self.codecs.items()))
 
     def _load(self, document: Document) -> Arguments:
-        if (validator := self._validator) and not has_tags(document):
+        if (read := self._reader) and not has_tags(document):
             try:
-                return validator.validate_json(document, by_alias=False, by_name=True)  # type: ignore[no-any-return]
+                return read(document)  # type: ignore[no-any-return]
             except Exception:  # The codec of the argument at fault will say what is wrong.
                 pass
         arguments: Arguments = from_json(document)
@@ -232,8 +235,8 @@ class Signature:
 
 
 @lru_cache(maxsize=512)
-def _validator_for(codecs: tuple[tuple[str, Codec], ...]) -> SchemaValidator:
-    return object_validator({name: codec.schema for name, codec in codecs})
+def _reader_for(codecs: tuple[tuple[str, Codec], ...]) -> Reader:
+    return object_reader({name: codec.schema for name, codec in codecs})
 
 
 def _enclosing_locals(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
