@@ -10,6 +10,7 @@ import stat
 import subprocess
 import sys
 import tarfile
+import time
 import threading
 from contextlib import closing
 
@@ -18,6 +19,7 @@ import pytest
 
 from tests.formats.data_set import FOLDER, NAMESPACE
 from tests.stores.kit import ids, job
+from tests.support.waiting import eventually
 from treadle import App, StoreUnavailable
 from treadle.stores import open_store
 from treadle.stores.sqlite import database
@@ -162,6 +164,18 @@ def test_an_enqueue_into_a_file_that_is_gone_raises(connect, clock, path, suffix
     for name in "bc":
         with pytest.raises(StoreUnavailable, match=f"{file.name} was deleted or replaced"):
             store.enqueue([job(name)])
+
+
+@pytest.mark.parametrize("lost", ["log", "folder"])
+def test_a_loss_is_noticed_in_a_folder_that_has_long_been_still(tmp_path, lost):
+    (folder := tmp_path / "data").mkdir()
+    with closing(open_store(f"sqlite:///{folder}/treadle.db")) as store:
+        store.enqueue([job("a")])
+        eventually(lambda: time.time() - folder.stat().st_ctime > 0.1)
+        store.enqueue([job("b")])
+        (folder / "treadle.db-wal").unlink() if lost == "log" else folder.rename(tmp_path / "gone")
+        with pytest.raises(StoreUnavailable, match="was deleted or replaced"):
+            store.enqueue([job("c")])
 
 
 @on_linux

@@ -10,6 +10,7 @@ Windows needs no such help, and lets nobody replace a file that is open.
 import os
 import stat
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -18,6 +19,8 @@ from treadle.support import system
 from treadle.support.errors import StoreUnavailable
 
 _PRIVATE = 0o600
+_FOLDER_TICK = 20_000_000
+"""Nanoseconds within which two changes of a folder may get the same time."""
 # The bytes that SQLite locks, as a start and a length. See https://sqlite.org/walformat.html.
 _DATABASE_IN_USE = (0x4000_0002, 510)
 _INDEX_IN_USE = (128, 1)
@@ -47,18 +50,12 @@ class _Descriptor:
         self._file = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
         self.number = self._file.fileno()
         self._identity = os.fstat(self.number)
-        self._link = f"/proc/self/fd/{self.number}"
 
     def __del__(self) -> None:
         with suppress(AttributeError):  # It could not be opened.
             self._file.close()
 
     def is_at(self, path: str) -> bool:
-        # Once somebody has read a file's times, Linux keeps them more exactly, which makes the next
-        # commit a third slower. So a `stat` is the last resort.
-        with suppress(OSError):
-            if os.readlink(self._link) == path:  # noqa: PTH115
-                return True
         try:
             return os.path.samestat(os.stat(path), self._identity)  # noqa: PTH116
         except FileNotFoundError:
@@ -89,6 +86,8 @@ class OpenFiles:
         self._log = _Descriptor(log)
         main = _mark_in_use(database, _DATABASE_IN_USE)
         self._by_path = {database: main, index: self._index, log: self._log}
+        self._folder = str(Path(database).parent)
+        self._folder_when_checked: tuple[int, int] | None = None
 
     def try_lock(self) -> bool:
         """Become the only writer, unless there is one."""
@@ -102,10 +101,29 @@ class OpenFiles:
         return system.holder_of_bytes(self._index.number, _INDEX_WRITER)
 
     def check_in_place(self) -> None:
-        """SQLite would go on using a deleted file, where no other process can see its commits."""
+        """SQLite would go on using a deleted file, where no other process can see its commits.
+
+        It looks at the files only when their folder has changed. Linux keeps a file's times more
+        exactly once somebody has read them, which would make every commit a third slower.
+        """
+        folder = _stamp(self._folder)
+        if folder and folder == self._folder_when_checked:
+            return
         for path, descriptor in self._by_path.items():
             if not descriptor.is_at(path):
                 raise StoreUnavailable(
                     f"{path} was deleted or replaced while the store was in use; "
                     "put it back, or stop every process that uses the store and start them again"
                 )
+        self._folder_when_checked = folder
+
+
+def _stamp(folder: str) -> tuple[int, int] | None:
+    """What will differ once a name in the folder has changed, unless its times are too rough."""
+    try:
+        found = os.stat(folder)  # noqa: PTH116
+    except FileNotFoundError:
+        return None
+    changed = found.st_ctime_ns
+    is_telling = changed % 10**9 and time.time_ns() - changed > _FOLDER_TICK
+    return (found.st_ino, changed) if is_telling else None
