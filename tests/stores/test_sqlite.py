@@ -6,7 +6,7 @@ import apsw
 import pytest
 
 from tests.stores.kit import Worker, counts, ids, job, outcome, slots, states, step, trim_all
-from treadle.model.records import Query
+from treadle.model.records import Cap, Query, Scope
 from treadle.model.time import DAY, SECOND
 from treadle.stores import open_store
 from treadle.stores.sqlite import cleanup, database
@@ -153,7 +153,16 @@ def test_nothing_is_left_of_jobs_that_are_gone(store, worker, clock, namespace):
     clock.advance(2 * DAY)
     assert store.prune(0, ["cancelled", "succeeded"], 10) == 6
     trim_all(store)
-    tables = ["jobs", "inputs", "lanes", "taken_slots", "counts", "event_batches", "activity"]
+    tables = [
+        "jobs",
+        "inputs",
+        "lanes",
+        "subqueues",
+        "taken_slots",
+        "counts",
+        "event_batches",
+        "activity",
+    ]
     assert [table for table in tables if rows_in(store, namespace, table)] == []
 
 
@@ -206,6 +215,77 @@ def test_an_exchange_does_no_more_work_in_a_crowded_store(clock, crowded_by, roo
 
     small, large = (2500, 7500) if crowded_by == "expired" else (50, 3000)
     assert cost(large) <= cost(small) + 2
+
+
+@pytest.mark.parametrize("queues", [["default"], ["a", "b"]], ids=["one queue", "two"])
+@pytest.mark.parametrize("crowded_by", ["unknown name", "capped name", "paused queue", "own jobs"])
+def test_a_claim_does_not_step_over_a_backlog(crowded_by, queues):
+    def cost(size):
+        store, names = open_store("memory://"), frozenset({"work", "other", "capped"})
+        store.heartbeat("w", "{}", DAY)
+        store.pause_queue("paused", True)
+        name, queue = {
+            "unknown name": ("unknown", queues[0]),
+            "capped name": ("capped", queues[0]),
+            "paused queue": ("work", "paused"),
+            "own jobs": ("other", queues[0]),
+        }[crowded_by]
+        store.enqueue([job(f"crowd{n}", name, queue) for n in range(size)])
+        store.enqueue([job(f"{queue}{n}", queue=queue) for queue in queues for n in range(8)])
+        scope = Scope(names, caps=(Cap(frozenset({"capped"}), 1),))
+        thousands = instructions(store, lambda: store.exchange("w", scope, 8))
+        assert sum(count.jobs for count in store.counts() if count.state == "running") == 8
+        return thousands
+
+    assert cost(3000) <= cost(50) + 1
+
+
+@pytest.mark.parametrize("spread", ["name", "queue"])
+def test_a_job_takes_little_more_work_among_many_names_or_queues(spread):
+    def cost(kinds):
+        store = open_store("memory://")
+        jobs = [job(f"j{n}", **{spread: f"k{n % kinds}"}) for n in range(4000)]
+        store.enqueue(jobs)
+        worker = Worker(store)
+        worker.scope = Scope(frozenset(new.name for new in jobs))
+        claims = worker.exchange(256).claims
+        return instructions(store, lambda: worker.exchange(256, list(map(outcome, claims))))
+
+    assert cost(2000) <= 2 * cost(1)
+
+
+def test_an_exchange_that_failed_leaves_no_scope_behind(store, worker):
+    store.enqueue([job("a"), job("b", name="other")])
+    only_work, only_other = Scope(frozenset({"work"})), Scope(frozenset({"other"}))
+    assert ids(store.exchange("w", only_work, 5).claims) == ["a"]
+    store.enqueue([job("c")])
+    connection = store.native
+    connection.set_commit_hook(lambda: True)
+    with pytest.raises(apsw.ConstraintError):
+        store.exchange("w", only_other, 5)
+    connection.set_commit_hook(None)
+    assert ids(store.exchange("w", only_other, 5).claims) == ["b"]
+
+
+def test_an_exchange_is_crowded_if_a_job_came_while_it_waited(connect, clock, worker):
+    producer, meanwhile = connect(), []
+
+    def slow_clock():
+        now = clock()
+        while meanwhile:
+            clock.advance(1)
+            producer.enqueue([meanwhile.pop()])
+            clock.advance(1)
+        return now
+
+    store = connect(clock=slow_clock)
+    producer.enqueue([job("early")])
+    clock.advance(1)
+    reply = store.exchange("w", worker.scope, 5)
+    assert (ids(reply.claims), reply.crowded) == (["early"], False)
+    meanwhile.append(job("late"))
+    reply = store.exchange("w", worker.scope, 5)
+    assert (ids(reply.claims), reply.crowded) == (["late"], True)
 
 
 def test_reading_does_no_more_work_after_many_jobs_have_finished():

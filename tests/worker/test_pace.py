@@ -3,6 +3,7 @@
 import math
 from types import SimpleNamespace
 
+from tests.support.waiting import eventually
 from treadle.worker.pace import Pace
 
 JOB = SimpleNamespace(parent=None, expansion_id=None)
@@ -24,3 +25,10 @@ def test_while_jobs_keep_coming_it_asks_again_soon_instead():
     *_, pause = [pace.note(9, [JOB], 0) for _ in range(20)]
     assert (pause < 0.01, pace.idle.is_set()) == (True, False)
     assert (pace.note(9, [], 0), pace.idle.is_set()) == (math.inf, True)
+
+
+def test_it_makes_way_for_a_producer_only_after_it_has_met_one():
+    pace = Pace(None)
+    assert pace.make_way(False) == 0
+    assert 0 < pace.make_way(True) < 0.01
+    eventually(lambda: pace.make_way(False) == 0)

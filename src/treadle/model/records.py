@@ -297,6 +297,8 @@ class Exchanged(NamedTuple):
     events: Sequence[StoredEvent]
     wake_in: Micros | None
     """The time until the next job, deadline or throttle is due; zero if there is more to do now."""
+    crowded: bool = False
+    """Whether it had to wait for a producer, and so probably made that producer wait in turn."""
 
 
 class Answer(StrEnum):

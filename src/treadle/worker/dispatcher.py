@@ -144,6 +144,9 @@ class Dispatcher:
         self._publisher.publish(events, outcomes)
 
     def wait(self, seconds: float) -> None:
+        if self.exhausted and (least := self.pace.make_way(self.last_reply.crowded)):
+            time.sleep(least)
+            seconds -= least
         with suppress(Empty):
             if outcome := self._inbox.get(timeout=max(seconds, 0)):
                 self.outbox.outcomes += self.output.hold_back([outcome])

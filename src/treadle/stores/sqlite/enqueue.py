@@ -4,7 +4,29 @@ from collections.abc import Sequence
 
 from treadle.model.records import NewJob, Receipt, Uniqueness
 from treadle.model.time import Micros
+from treadle.stores.constants import BATCH
 from treadle.stores.sqlite.lifecycle import Lifecycle
+from treadle.stores.sqlite.statements import Session
+from treadle.support.batching import batches
+
+
+def are_ordinary(jobs: Sequence[NewJob]) -> bool:
+    """Whether none has a time, a gate or a key, which would take a `Lifecycle` to act on."""
+    for job in jobs:
+        if job.delay or job.gates or job.unique or job.at is not None or job.expires_in is not None:
+            return False
+    return True
+
+
+def enqueue_ordinary(sql: Session, jobs: Sequence[NewJob], now: Micros) -> list[Receipt]:
+    """They go straight into the queue, so SQLite can do all the work."""
+    for some in batches(jobs, BATCH):
+        rows = [(x.id, x.name, x.kind, x.queue, x.priority, x.reserved_for, now) for x in some]
+        if inserted := sql.feed("insert_ordinary", rows):  # The rest are repeats.
+            before = sql.connection.last_insert_rowid() - inserted
+            sql.feed("insert_ordinary_inputs", [(x.id, x.options, x.payload) for x in some])
+            sql.rows("announce_ordinary", before=before, now=now)
+    return [Receipt(job.id, True) for job in jobs]
 
 
 def enqueue(life: Lifecycle, jobs: Sequence[NewJob]) -> list[Receipt]:

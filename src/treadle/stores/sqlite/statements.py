@@ -93,16 +93,20 @@ class Session:
         self.rows(statement, *values, **named)
         return self.connection.total_changes() - before
 
-    def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: object) -> None:
-        """Run a statement on these rows, which hold no collections. `values` are the parameters
-        that follow them. Rows go a power of two at a time, so that few texts need preparing."""
-        done = 0
+    def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: object) -> int:
+        """Run a statement on these rows, and return the number of rows changed.
+
+        They hold no collections. `values` are the parameters that follow them. Rows go a power of
+        two at a time, so that few texts need preparing.
+        """
+        done = changed = 0
         while left := len(items) - done:
             size = _MOST_ITEMS if left > _MOST_ITEMS else 1 << (left.bit_length() - 1)
             sql = _statement(self._namespace, statement, self._blanks, size, len(items[0]))
             bindings: Any = [*chain.from_iterable(items[done : done + size]), *values]
             self.connection.execute(sql, bindings)
-            done += size
+            done, changed = done + size, changed + self.connection.changes()
+        return changed
 
     def keep(self, table: str, members: frozenset[str]) -> None:
         """Make `temp.<table>` hold a set that may be large, and is seldom changed."""

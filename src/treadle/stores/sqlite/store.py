@@ -43,6 +43,8 @@ def _writes(operation: F) -> F:
 
     @wraps(operation)
     def write(self: "SqliteStore", *args: object, **kwargs: object) -> Any:
+        if not self._writers:
+            return operation(self, *args, **kwargs)
         here = partial(operation, self, *args, **kwargs)
         for writer in self._writers[:]:  # Each writer makes the write, or passes it on.
             here = partial(writer, here, operation.__name__, args, kwargs)
@@ -95,8 +97,13 @@ class SqliteStore(SqliteReader):
 
     @_writes
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
-        with self._change() as life:
-            return enqueue.enqueue(life, jobs)
+        if not enqueue.are_ordinary(jobs):
+            with self._change() as life:
+                return enqueue.enqueue(life, jobs)
+        with self._database.write() as sql:
+            receipts = enqueue.enqueue_ordinary(sql, jobs, self._clock())
+        self._wakeups.wake_workers()
+        return receipts
 
     @_writes
     def cancel_many(self, ids: Sequence[str], request: str, reason: str) -> ChangedMany:
@@ -140,6 +147,7 @@ class SqliteStore(SqliteReader):
         updates: Sequence[ProgressUpdate] = (),
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
+        asked_at = self._clock()
         with self._change() as life:
             ledger = life.ledger
             life.save_updates(worker, updates)
@@ -152,7 +160,9 @@ class SqliteStore(SqliteReader):
             due = life.now if more else ledger.sql.value("next_timer")
         wake_in = None if due is None else max(0, due - life.now)
         events = ledger.events if scope.routine_events else without_routine(ledger.events)
-        return Exchanged(claims, revoked, events, wake_in)
+        # Jobs are claimed in order of arrival, so the last tells whether any came during the wait.
+        crowded = bool(claims) and asked_at < claims[-1].run_at < life.now
+        return Exchanged(claims, revoked, events, wake_in, crowded)
 
     @_writes
     def fire_timers(self) -> Sequence[StoredEvent]:

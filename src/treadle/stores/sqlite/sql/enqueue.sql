@@ -39,3 +39,28 @@ INSERT INTO [jobs] (
 
 -- name: insert_inputs
 INSERT INTO [inputs] (job, dependents, options, upstreams, payload) {items}
+
+-- name: insert_ordinary
+WITH item (id, name, kind, queue, priority, reserved_for, now) AS ({items})
+INSERT INTO [jobs]
+    (id, name, kind, queue, priority, reserved_for, enqueued_at, run_at, state, phase, lane)
+SELECT *, now, 'queued', 'run', coalesce(reserved_for, '') FROM item WHERE true
+ON CONFLICT (id) DO NOTHING
+
+-- name: insert_ordinary_inputs
+WITH item (id, options, payload) AS ({items})
+INSERT INTO [inputs] (job, options, payload)
+SELECT (SELECT seq FROM [jobs] WHERE id = item.id), options, payload FROM item WHERE true
+ON CONFLICT DO NOTHING
+
+-- name: announce_ordinary
+-- Adds the jobs that follow the seq :before to their counts, their subqueues and the events.
+INSERT INTO [counts] SELECT state, queue, name, 1 FROM [jobs] WHERE seq > :before
+ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+INSERT INTO [subqueues] SELECT queue, name, lane, priority, seq, false FROM [jobs] WHERE seq > :before
+ON CONFLICT DO UPDATE SET priority = excluded.priority, head = excluded.head
+WHERE head IS NULL OR priority < excluded.priority;
+INSERT INTO [event_batches] VALUES ({last_event} + 1, :now, (
+    SELECT json_group_array(json_array('enqueued', kind, id, name, 0, NULL, NULL, NULL))
+    FROM [jobs] WHERE seq > :before
+))
