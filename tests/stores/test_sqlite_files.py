@@ -10,8 +10,8 @@ import stat
 import subprocess
 import sys
 import tarfile
-import time
 import threading
+import time
 from contextlib import closing
 
 import apsw
