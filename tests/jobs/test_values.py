@@ -302,8 +302,10 @@ def test_any_json_comes_back_equal():
     echo = echo_job(App("memory://"), Any)
     leaves = st.none() | st.booleans() | st.integers() | st.text()
     leaves |= st.floats(allow_nan=False, allow_infinity=False)
+    # Hypothesis also draws texts that it finds in the source, and Treadle's own keys are refused.
+    keys = st.text().filter(lambda key: "$treadle." not in key)
 
-    @given(st.recursive(leaves, lambda x: st.lists(x) | st.dictionaries(st.text(), x)))
+    @given(st.recursive(leaves, lambda x: st.lists(x) | st.dictionaries(keys, x)))
     def check(value):
         assert repr(echo.enqueue(value).status().arguments) == repr({"value": value})
 

@@ -71,8 +71,7 @@ class Codec:
                 "a dataclass or a standard type, or pass an id"
             ) from None
         self.schema = adapter.core_schema
-        self._validator: Any = adapter.validator
-        self._serializer = adapter.serializer
+        self._validator, self._serializer = adapter.validator, adapter.serializer
         self._read = json_reader(self.schema, self._validator)
         self._plain_validator = self._validator
         if (plain := preferring_plain(adapter.core_schema)) is not adapter.core_schema:

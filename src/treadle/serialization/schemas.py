@@ -26,7 +26,7 @@ def is_plain(schema: Mapping[str, Any]) -> bool:
     )
 
 
-def json_reader(schema: Any, validator: SchemaValidator) -> Reader:
+def json_reader(schema: Any, validator: Any) -> Reader:
     """What parses and validates a document.
 
     pydantic is slow to build what `Any` stands for, so that is parsed first, if the schema reads
