@@ -13,6 +13,9 @@ from treadle.stores.support import sources
 
 _CONSTANTS = constants(1, lambda members: "{" + ", ".join(f"[{x}] = true" for x in members) + "}")
 
+_KEY = r"(?m)^  (\w+) = .*, +--.*\n"
+"""A line of the table in `library/keys.lua`."""
+
 # Redis gives scripts no `require`. This one runs a module when it is first asked for, and keeps
 # it in `loaded`.
 _REQUIRE = """\
@@ -36,19 +39,41 @@ def script(name: str, needs_room: bool = False) -> Script:
     flags, _, body = _folder("scripts")[name].partition("\n")
     if needs_room:
         flags = flags.removesuffix(" flags=allow-oom")
-    modules: dict[str, str] = {}
-    _gather(body, modules)
+    modules = _needed_by(body)
     definitions = [f"function modules.{key}()\n{text}end\n" for key, text in modules.items()]
     text = "".join([flags, "\n", _REQUIRE, *definitions, body]).encode()
     sha = hashlib.sha1(text, usedforsecurity=False).hexdigest().encode()
     return Script(text, sha, writes="no-writes" not in flags)
 
 
-def _gather(text: str, modules: dict[str, str]) -> None:
+def _needed_by(body: str) -> dict[str, str]:
+    """The modules that a script requires, less the functions and keys that it never names.
+
+    Redis runs a module anew in every call, and each of those would cost it an allocation or two.
+    """
+    library = _folder("library")
+    while True:
+        modules = _gather(body, library, {})
+        named = set(
+            re.findall(r"(?m)^function \w+\.\w+|\.(\w+)", "".join([body, *modules.values()]))
+        )
+        library = {name: _with_only(named, name, text) for name, text in modules.items()}
+        if library == modules:
+            return modules
+
+
+def _with_only(named: set[str], module: str, text: str) -> str:
+    exports = text.rpartition("return ")[2].strip()
+    part = _KEY if module == "keys" else rf"(?ms)^function {exports}\.(\w+)\(.*?^end\n"
+    return re.sub(part, lambda found: found[0] if found[1] in named else "", text)
+
+
+def _gather(text: str, library: dict[str, str], modules: dict[str, str]) -> dict[str, str]:
     for name in re.findall(r"require\('(\w+)'\)", text):
         if name not in modules:
-            modules[name] = _folder("library")[name]
-            _gather(modules[name], modules)
+            modules[name] = library[name]
+            _gather(modules[name], library, modules)
+    return modules
 
 
 @cache

@@ -94,9 +94,11 @@ class RedisStore(RedisReader):
         return value, events_in(recorded) + self._sweep(begun)
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
-        pieces = chunks(jobs, self._batch, uploads.job_bytes)
         self._server.review_settings()
-        if len(pieces) == 1:
+        if len(jobs) == 1 and (job := uploads.ordinary(jobs[0])):
+            self._server.run("enqueue_one", job=job, volatile=self._volatile)
+            merged = []
+        elif len(pieces := chunks(jobs, self._batch, uploads.job_bytes)) == 1:
             listed, attached = uploads.detached(jobs)
             merged = self._server.run("enqueue", *attached, jobs=listed, volatile=self._volatile)
         else:

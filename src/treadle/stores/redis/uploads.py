@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 8 * 2**20
 _LARGE = 1024
+_KIND = NewJob._fields.index("kind")
+_DEFAULTS = tuple(NewJob._field_defaults[field] for field in NewJob._fields[_KIND + 1 :])
 _SUCCEEDED = Verdict.SUCCEEDED
 _STEP_BYTES = 1000
 """A step is at least as much work for a script as this much text."""
@@ -69,13 +71,22 @@ def _attach(text: Document | None, attached: list[bytes]) -> Any:
     return len(attached)
 
 
-def detached(jobs: Sequence[NewJob]) -> tuple[Sequence[NewJob], list[bytes]]:
+def ordinary(job: NewJob) -> tuple[object, ...] | None:
+    """The job as `library/ordinary.lua` takes it, if it is ordinary."""
+    if job[_KIND + 1 :] == _DEFAULTS and len(job.payload) + len(job.options or "") <= _LARGE:
+        return (*job[:_KIND], str(job.kind))  # An enum takes longer to encode than all the rest.
+    return None
+
+
+def detached(jobs: Sequence[NewJob]) -> tuple[Sequence[object], list[bytes]]:
     """The jobs as scripts take them, and their attachments."""
     attached: list[bytes] = []
-    return [
-        job if len(job.payload) <= _LARGE else job._replace(payload=_attach(job.payload, attached))
-        for job in jobs
-    ], attached
+    return [ordinary(job) or _without_payload(job, attached) for job in jobs], attached
+
+
+def _without_payload(job: NewJob, attached: list[bytes]) -> NewJob:
+    is_large = len(job.payload) > _LARGE
+    return job._replace(payload=_attach(job.payload, attached)) if is_large else job
 
 
 def reports(server: Server, outcomes: Sequence[ClaimOutcome]) -> tuple[list[object], list[bytes]]:

@@ -40,7 +40,9 @@ local MOST_VALUES = 4000
 
 -- Run a command that takes any number of values after its key. Lists that it gives are joined.
 function call.spread(command, key, values)
-  local joined = {}
+  if not values[1] then return {} end
+  if not values[MOST_VALUES] then return redis.call(command, key, unpack(values)) end
+  local joined
   for first = 1, #values, MOST_VALUES do
     local last = math.min(first + MOST_VALUES - 1, #values)
     local reply = redis.call(command, key, unpack(values, first, last))
@@ -55,16 +57,16 @@ end
 
 -- The first members of a sorted set whose scores are at most `time`.
 function call.up_to(key, time, most)
-  return redis.call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', 0, most)
+  return redis.call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', '0', most)
 end
 
 function call.lowest_score(key)
-  return tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+  return tonumber(redis.call('ZRANGE', key, '0', '0', 'WITHSCORES')[2])
 end
 
 function call.set_of(list)
   local set = {}
-  for _, item in ipairs(list) do set[item] = true end
+  for i = 1, #list do set[list[i]] = true end
   return set
 end
 

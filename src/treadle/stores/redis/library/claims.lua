@@ -68,7 +68,14 @@ function claims.describe(taken)
     return first or default
   end
 
-  local ids = each(function(job) return job.id end)
+  local ids, all_plain = {}, true
+  for i = 1, count do ids[i], all_plain = taken[i].id, all_plain and taken[i].is_plain end
+
+  local function rare(field, default)
+    if all_plain then return default end
+    return column(field, default)
+  end
+
   local tokens, phases, times = column('token'), column('phase'), column('run_at')
 
   local function texts(kind)
@@ -82,13 +89,13 @@ function claims.describe(taken)
 
   return {
     ids, tokens, column('name'), column('kind'), phases, column('queue'), column('priority'),
-    column('attempts'), column('crashes', 0), column('suspicion', 0),
+    column('attempts'), rare('crashes', 0), rare('suspicion', 0),
     type(times) == 'table' and each(due) or call.exact(times), null, texts('options'),
     tokens == 1 and null or texts('failures_by_policy'), tokens == 1 and null or texts('logs'),
-    column('parent', null), column('root', null), phases == 'run' and null or each(plan),
-    column('closing', false), column('timed_out', false), column('expansion_id', null),
-    column('non_starts', 0) == 0 and tokens or each(execution), column('output_size', 0),
-    column('cancelling', null),
+    rare('parent', null), rare('root', null), phases == 'run' and null or each(plan),
+    rare('closing', false), rare('timed_out', false), rare('expansion_id', null),
+    rare('non_starts', 0) == 0 and tokens or each(execution), rare('output_size', 0),
+    rare('cancelling', null),
   }, call.spread('HMGET', keys.documents('payload'), ids)
 end
 

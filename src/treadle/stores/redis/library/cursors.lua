@@ -1,6 +1,8 @@
 -- Reading a sorted set of ranks from its front, in pages that grow. A cursor goes on from the last
 -- member that it read, so it does not mind members being removed.
 
+local call = require('call')
+
 local cursors = {}
 
 local LARGEST_PAGE, NO_PAGE = 1000, {}
@@ -10,8 +12,8 @@ local LARGEST_PAGE, NO_PAGE = 1000, {}
 function cursors.open(key, prefix, page_size, on_page)
   return {
     key = key, from = '[' .. prefix, to = prefix == '' and '+' or '(' .. prefix:sub(1, -2) .. '\1',
-    prefix = prefix, page = NO_PAGE, at = 1, page_size = page_size, on_page = on_page,
-    exhausted = false,
+    prefix = prefix, page = NO_PAGE, at = 1, page_size = page_size, exhausted = false,
+    on_page = on_page, ids = false,
   }
 end
 
@@ -23,7 +25,8 @@ function cursors.peek(cursor)
       cursor.from, cursor.page_size = '(' .. cursor.page[#cursor.page], size
     end
     if size > LARGEST_PAGE then size = LARGEST_PAGE end
-    local page = redis.call('ZRANGEBYLEX', cursor.key, cursor.from, cursor.to, 'LIMIT', '0', size)
+    local most = call.exact(size)
+    local page = redis.call('ZRANGEBYLEX', cursor.key, cursor.from, cursor.to, 'LIMIT', '0', most)
     cursor.page, cursor.at, cursor.exhausted = page, 1, #page < size
     if cursor.on_page then cursor.on_page(page, cursor) end
   end
@@ -45,7 +48,7 @@ end
 function cursors.branches(key, prefix, most)
   local range, found = cursors.open(key, prefix, 1), {}
   while #found < most do
-    local member = redis.call('ZRANGEBYLEX', key, range.from, range.to, 'LIMIT', 0, 1)[1]
+    local member = redis.call('ZRANGEBYLEX', key, range.from, range.to, 'LIMIT', '0', '1')[1]
     if not member then break end
     local branch = member:match('^%Z*', #prefix + 1)
     found[#found + 1], range.from = branch, '[' .. prefix .. branch .. '\1'

@@ -6,6 +6,7 @@ local jobs = require('jobs')
 local events = require('events')
 local keys = require('keys')
 local life = require('lifecycle')
+local rows = require('rows')
 local writes = require('writes')
 
 local enqueue = {}
@@ -15,17 +16,12 @@ local takers = {} -- unique key -> the job that took it in this script
 
 -- From the fields of a `NewJob`: the job, its payload and its options.
 local function parse(new)
-  local gates = new[$NewJob.gates]
-  local job = {
-    id = new[$NewJob.id], name = new[$NewJob.name], kind = new[$NewJob.kind],
-    queue = new[$NewJob.queue], priority = new[$NewJob.priority],
-    state = 'waiting', phase = 'run', token = 0, attempts = 0,
-    enqueued_at = now, run_at = given(new[$NewJob.at]) or now + new[$NewJob.delay],
-    expires_in = given(new[$NewJob.expires_in]),
-    gates = gates[1] and gates, unique = given(new[$NewJob.unique]),
-    reserved_for = given(new[$NewJob.reserved_for]),
-    claimed = false, started = false, is_ready = false,
-  }
+  local job, gates = rows.blank(now), new[$NewJob.gates]
+  job.id, job.name, job.kind = new[$NewJob.id], new[$NewJob.name], new[$NewJob.kind]
+  job.queue, job.priority = new[$NewJob.queue], new[$NewJob.priority]
+  job.run_at = given(new[$NewJob.at]) or now + new[$NewJob.delay]
+  job.expires_in, job.gates = given(new[$NewJob.expires_in]), gates[1] and gates
+  job.unique, job.reserved_for = given(new[$NewJob.unique]), given(new[$NewJob.reserved_for])
   return job, call.document(new[$NewJob.payload]), given(new[$NewJob.options])
 end
 
@@ -76,45 +72,36 @@ local function replace(holder, new)
   life.make_due(holder, math.min(job.run_at, latest))
 end
 
--- Returns {position, id of the holder} for each job whose unique key was held.
-function enqueue.enqueue(new_jobs, first_position)
-  local merged = {}
-  jobs.load_for(new_jobs)
-  for i, new in ipairs(new_jobs) do
-    if not jobs.get(new[$NewJob.id]) then
-      local unique = given(new[$NewJob.unique])
-      local holder = unique and enqueue.holder(unique[$Unique.key])
-      if holder then
-        if unique[$Unique.mode] == 'trailing' then replace(holder, new) end
-        merged[#merged + 1] = {first_position + i - 1, holder.id}
-      else
-        local job = enqueue.insert(new)
-        life.make_due(job, job.run_at)
-        if unique then enqueue.take_key(job) end
-      end
-    end
+-- Insert a top-level job, unless its unique key is held. Then return the id of the holder.
+local function insert_or_merge(new)
+  local unique = given(new[$NewJob.unique])
+  local holder = unique and enqueue.holder(unique[$Unique.key])
+  if holder then
+    if unique[$Unique.mode] == 'trailing' then replace(holder, new) end
+    return holder.id
   end
-  return merged
+  local job = enqueue.insert(new)
+  life.make_due(job, job.run_at)
+  if unique then enqueue.take_key(job) end
 end
 
--- The sweep that enqueues the jobs on a stage. Any client's script may advance it, so the receipts
--- are left on the stage for the producer to fetch.
-function enqueue.enqueue_staged(sweep)
-  local stages, stage = require('stages'), sweep.list.stage
-  local done = stages.take_in(sweep.list, function(new_jobs, first_position, chunk)
-    for _, new in ipairs(new_jobs) do
-      local payload = new[$NewJob.payload]
-      if type(payload) == 'number' then
-        new[$NewJob.payload] = stages.take_attachment(stage, chunk, payload)
-      end
+-- Returns {position, id of the holder} for each job whose unique key was held.
+function enqueue.enqueue(new_jobs, first_position)
+  local merged, written, ordinary = {}, {}, require('ordinary')
+  jobs.load_for(new_jobs)
+  for i = 1, #new_jobs do
+    local new, id = new_jobs[i], new_jobs[i][$NewJob.id]
+    local is_repeat = written[id] or jobs.get(id)
+    if not is_repeat and new[$NewJob.kind + 1] == nil then
+      ordinary.insert(new)
+      written[id] = true
+    elseif not is_repeat then
+      local holder = insert_or_merge(new)
+      if holder then merged[#merged + 1] = {first_position + i - 1, holder} end
     end
-    local merged = enqueue.enqueue(new_jobs, first_position)
-    if merged[1] then
-      redis.call('HSET', keys.stage(stage), 'merged:' .. first_position, cjson.encode(merged))
-    end
-  end)
-  if done then stages.leave(stage) end
-  return done
+  end
+  for id in pairs(written) do jobs.unload(id) end
+  return merged
 end
 
 return enqueue

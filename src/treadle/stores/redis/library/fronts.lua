@@ -13,7 +13,7 @@ local writes = require('writes')
 local fronts = {}
 
 local MEMBER, RANK = '>sI4I6I6c0', '>sI4I6I6'
-local TOP_PRIORITY, put = 2 ^ 31 - 1, writes.put
+local TOP_PRIORITY, put = require('rows').TOP_PRIORITY, writes.put
 
 local raised = {} -- kind ('ungated' or 'gated') -> subqueue -> the best that has arrived in it
 
@@ -22,14 +22,14 @@ local function parse(member)
   return {
     queue = queue, subqueue = member:sub(rest), member = member,
     priority = TOP_PRIORITY - below_top, turn = turn, seq = seq,
+    allowance = false, behind = false, -- for `offers`
   }
 end
 
--- Each has a `priority` and a `seq`. A job has no `turn`, and one may stand for an ungated front.
-local function is_better(a, b)
-  if a.priority ~= b.priority then return a.priority > b.priority end
-  if a.turn and a.turn ~= b.turn then return a.turn < b.turn end
-  return a.seq < b.seq
+local function beats(priority, turn, seq, other)
+  if priority ~= other.priority then return priority > other.priority end
+  if turn ~= other.turn then return turn < other.turn end
+  return seq < other.seq
 end
 
 local function write(kind, queue, subqueue, old, priority, turn, seq)
@@ -41,14 +41,16 @@ local function write(kind, queue, subqueue, old, priority, turn, seq)
   put('HSET', keys.front_of[kind], subqueue, new)
 end
 
--- Note that a job, or the rank of an open lane, has arrived in a subqueue.
-function fronts.raise(kind, subqueue, arrival)
+-- Note that a job or an open lane has arrived in a subqueue. The turn of an ungated job is 0.
+function fronts.raise(kind, subqueue, priority, turn, seq)
   local best = raised[kind]
   if not best then
     best = {}
     raised[kind] = best
   end
-  if not best[subqueue] or is_better(arrival, best[subqueue]) then best[subqueue] = arrival end
+  if not best[subqueue] or beats(priority, turn, seq, best[subqueue]) then
+    best[subqueue] = {priority = priority, turn = turn, seq = seq}
+  end
 end
 
 function fronts.save()
@@ -57,14 +59,14 @@ function fronts.save()
     for subqueue in pairs(best) do subqueues[#subqueues + 1] = subqueue end
     for i, old in ipairs(call.spread('HMGET', keys.front_of[kind], subqueues)) do
       local subqueue, new = subqueues[i], best[subqueues[i]]
-      if not old or is_better(new, parse(old)) then
-        local queue = new.queue or cjson.decode(subqueue)[1]
-        write(kind, queue, subqueue, old, new.priority, new.turn or 0, new.seq)
+      if not old or beats(new.priority, new.turn, new.seq, parse(old)) then
+        local queue = cjson.decode(subqueue)[1]
+        write(kind, queue, subqueue, old, new.priority, new.turn, new.seq)
         redis.call('ZADD', keys.nonempty, 'LT', call.exact(-new.priority), queue)
       end
     end
+    raised[kind] = nil
   end
-  raised = {}
 end
 
 -- A cursor over a queue's fronts of one kind, best first.
@@ -82,8 +84,8 @@ function fronts.correct(kind, front, priority, turn, seq)
   write(kind, front.queue, front.subqueue, front.member, priority, turn, seq)
 end
 
--- List a queue by its best saved front, if it has one. `listed` is the priority that it had.
-function fronts.relist(queue, listed)
+-- List a queue by its best saved front, if it has one.
+function fronts.relist(queue)
   local highest
   for _, key in pairs(keys.fronts) do
     local member = redis.call(
@@ -91,11 +93,8 @@ function fronts.relist(queue, listed)
     )[1]
     if member then highest = math.max(highest or -math.huge, parse(member).priority) end
   end
-  if not highest then
-    put('ZREM', keys.nonempty, queue)
-  elseif highest ~= listed then
-    put('ZADD', keys.nonempty, call.exact(-highest), queue)
-  end
+  if not highest then return put('ZREM', keys.nonempty, queue) end
+  put('ZADD', keys.nonempty, call.exact(-highest), queue)
 end
 
 return fronts

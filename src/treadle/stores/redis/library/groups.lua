@@ -7,7 +7,7 @@ local states = require('states')
 
 local groups = {}
 
-local GROUP, SEQ, SEQ_SIZE = 'sss', '>I6', 6 -- as `jobs.save` writes them
+local GROUP, SEQ, SEQ_SIZE = 'sss', '>I6', 6 -- as `rows.in_state` packs them
 local LAST_SEQ = 2 ^ 48 - 1
 
 -- The groups that match a filter, which may have `states`, `queues`, `names` and `top_level`.

@@ -9,8 +9,7 @@ local function before(a, b)
   return a.seq < b.seq
 end
 
-function heap.push(list, entry)
-  local at = #list + 1
+local function rise(list, entry, at)
   while at > 1 do
     local above = (at - at % 2) / 2
     if not before(entry, list[above]) then break end
@@ -19,16 +18,20 @@ function heap.push(list, entry)
   list[at] = entry
 end
 
--- Put the first entry in its place, after it has changed.
+function heap.push(list, entry)
+  rise(list, entry, #list + 1)
+end
+
+-- Put the first entry in its place, after it has changed. That is usually near the bottom, so the
+-- way down is cleared first, which takes half as many comparisons.
 function heap.sink(list)
-  local entry, at = list[1], 1
-  while list[2 * at] do
-    local below = 2 * at
-    if list[below + 1] and before(list[below + 1], list[below]) then below = below + 1 end
-    if not before(list[below], entry) then break end
-    list[at], at = list[below], below
+  local entry, at, below = list[1], 1, 2
+  while list[below] do
+    local right = list[below + 1]
+    if right and before(right, list[below]) then below = below + 1 end
+    list[at], at, below = list[below], below, 2 * below
   end
-  list[at] = entry
+  rise(list, entry, at)
 end
 
 function heap.pop(list)

@@ -9,16 +9,19 @@ local writes = require('writes')
 
 local jobs = {}
 
-local put, exact, pack, type = writes.put, call.exact, struct.pack, type
+local put, exact, type = writes.put, call.exact, type
 local known = {}   -- id -> the job, its row while that is still packed, or false if there is none
 local changed = {} -- to be saved
 local fresh = {}   -- changed since `take_fresh`
-local subqueues = {}
+local changed_count, fresh_count = 0, 0
 
 function jobs.load(ids)
-  local unknown = {}
+  local unknown, count = {}, 0
   for i = 1, #ids do
-    if known[ids[i]] == nil then unknown[#unknown + 1] = ids[i] end
+    if known[ids[i]] == nil then
+      count = count + 1
+      unknown[count] = ids[i]
+    end
   end
   local found = call.spread('HMGET', keys.jobs, unknown)
   for i = 1, #unknown do known[unknown[i]] = found[i] end
@@ -34,7 +37,7 @@ end
 -- When the clock will next move the job, if ever.
 local function wake_at(job)
   if job.state == 'scheduled' or job.state == 'retrying' then return job.run_at end
-  return job.deadline
+  return job.deadline or false
 end
 
 function jobs.get(id)
@@ -59,17 +62,21 @@ function jobs.get_all(ids)
   return found
 end
 
--- Mark a job as changed. `job.fresh` is nil until its first change, true after a change, and false
--- once `take_fresh` has returned the job.
+-- Mark a job as changed.
 function jobs.touch(job)
   if job.fresh then return end
-  if job.fresh == nil then changed[#changed + 1] = job end
-  job.fresh, fresh[#fresh + 1] = true, job
+  fresh_count = fresh_count + 1
+  job.fresh, fresh[fresh_count] = true, job
 end
 
 function jobs.add(job)
   known[job.id] = job
   jobs.touch(job)
+end
+
+-- Have a job read again if it is wanted, as one that has been written without this view.
+function jobs.unload(id)
+  known[id] = nil
 end
 
 function jobs.forget(job)
@@ -81,26 +88,10 @@ function jobs.step_id(expansion_id, position)
   return string.format('%s.%d', expansion_id, position)
 end
 
-function jobs.subqueue(job)
-  local by_name = subqueues[job.queue]
-  if not by_name then
-    by_name = {}
-    subqueues[job.queue] = by_name
-  end
-  local place = job.reserved_for and job.name .. '\0' .. job.reserved_for or job.name
-  local subqueue = by_name[place]
-  if not subqueue then
-    local id = cjson.encode({job.queue, job.name, job.reserved_for})
-    subqueue = {id = id, ready_key = keys.ready(id)}
-    by_name[place] = subqueue
-  end
-  return subqueue
-end
-
 -- The jobs changed since the last call, with their timers brought up to date.
 function jobs.take_fresh()
   local taken = fresh
-  fresh = {}
+  fresh, fresh_count = {}, 0
   for i = 1, #taken do
     local job = taken[i]
     local timer = wake_at(job)
@@ -110,22 +101,19 @@ function jobs.take_fresh()
       put('ZREM', keys.timers, job.id)
     end
     job.timer, job.fresh = timer, false
+    if not job.changed then
+      changed_count = changed_count + 1
+      job.changed, changed[changed_count] = true, job
+    end
   end
   return taken
 end
 
-local indexes = {} -- state -> its key
-
-local function index_of(state)
-  indexes[state] = indexes[state] or keys.in_state(state)
-  return indexes[state]
-end
-
 local function refile(job)
   local old, new = job.saved_state, job.state
-  local member = pack('>sssI6c0', job.queue, job.name, job.parent and 's' or 'j', job.seq, job.id)
-  if old then put('ZREM', index_of(old), member) end
-  if new then put('ZADD', index_of(new), '0', member) end
+  local member = rows.in_state(job)
+  if old then put('ZREM', keys.in_state(old), member) end
+  if new then put('ZADD', keys.in_state(new), '0', member) end
   if not job.parent then
     if states.FINISHED[old] then put('ZREM', keys.finished(old), job.id) end
     if states.FINISHED[new] then put('ZADD', keys.finished(new), exact(job.finished_at), job.id) end
@@ -135,6 +123,7 @@ local function refile(job)
   end
 end
 
+-- Call it after `take_fresh`.
 function jobs.save()
   for i = 1, #changed do
     local job = changed[i]

@@ -13,21 +13,20 @@ local gates = require('gates')
 local events = require('events')
 local fronts = require('fronts')
 local keys = require('keys')
-local ready = require('ready')
 local writes = require('writes')
 
 local lanes = {}
 
 local OPEN = ''
 local RANK = '>I4I6I6'
-local put = writes.put
+local TOP_PRIORITY, put = require('rows').TOP_PRIORITY, writes.put
 
 local gate_sets, changed = {}, {}
 local waiting = {} -- gate key -> a cursor for each subqueue that waits on it
 local back         -- the turn of the gate sets that are new
 
 local function member_of(lane)
-  local rank = struct.pack(RANK, ready.TOP_PRIORITY - lane.priority, lane.gate_set.turn, lane.seq)
+  local rank = struct.pack(RANK, TOP_PRIORITY - lane.priority, lane.gate_set.turn, lane.seq)
   return lane.subqueue .. '\0' .. rank .. lane.gate_set.id
 end
 
@@ -92,7 +91,7 @@ function lanes.pop(cursor)
   if not member then return end
   local below_top, turn, seq, rest = struct.unpack(RANK, member, #cursor.subqueue + 2)
   local lane = lanes.gate_set(member:sub(rest)).lanes[cursor.subqueue]
-  return lane, ready.TOP_PRIORITY - below_top, turn, seq
+  return lane, TOP_PRIORITY - below_top, turn, seq
 end
 
 -- Open the first lane of each subqueue that waits on a gate, and show each to `on_open`.
@@ -129,8 +128,7 @@ local function refile(lane)
   if lane.saved_gate then put('ZREM', keys.lanes(lane.saved_gate), lane.saved_member) end
   if lane.gate then put('ZADD', keys.lanes(lane.gate), '0', member) end
   if lane.gate == OPEN then
-    local rank = {priority = lane.priority, turn = lane.gate_set.turn, seq = lane.seq}
-    fronts.raise('gated', lane.subqueue, rank)
+    fronts.raise('gated', lane.subqueue, lane.priority, lane.gate_set.turn, lane.seq)
   end
   if lane.gate ~= lane.saved_gate then
     count_waiting(lane.saved_gate, -1)

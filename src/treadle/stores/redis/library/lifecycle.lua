@@ -27,7 +27,7 @@ function life.withdraw(job, finished)
   if job.place then require('lines').leave(job, finished) end
   local gate_set = job.is_ready and ready.gate_set(job) or ''
   if gate_set ~= '' then
-    require('lanes').join(jobs.subqueue(job).id, gate_set, job)
+    require('lanes').join(require('subqueues').of(job).id, gate_set, job)
     events.wake_workers = true
   end
 end

@@ -22,7 +22,7 @@ local LOWEST = -math.huge
 
 local queues = {}  -- name -> the {name, place, ungated, gated} of an opened queue
 local rivals = {}  -- the set of those that may still have offers
-local opened = {}  -- the fronts that have been looked behind
+local opened = {}  -- {front, queue, any cursor over its ungated jobs} for each opened front
 local offered = {} -- the lanes that have been in a heap
 local shut = {}    -- the keys of the gates that were found shut
 local wanted       -- about how many jobs each queue will give
@@ -40,7 +40,6 @@ local function offer_front(from, behind)
   while front and not scope.allowance(front.subqueue) do front = fronts.pop(behind) end
   if not front then return end
   front.allowance, front.behind = scope.allowance(front.subqueue), behind
-  front.share = math.ceil(wanted / #behind.page)
   heap.push(from, front)
 end
 
@@ -96,18 +95,15 @@ end
 -- Replace the front at the top of a heap by what it stands for.
 local function open_front(queue, from)
   local front = from[1]
-  local allowance, share = front.allowance, front.share
+  local allowance, share = front.allowance, math.ceil(wanted / #front.behind.page)
   heap.pop(from)
   if allowance.room.left <= 0 then return end
   offer_front(from, front.behind)
   if allowance.cap.left <= 0 then return end
-  opened[#opened + 1], queue.changed = front, true
-  if from == queue.gated then
-    offer_next_lane(allowance, require('lanes').open_cursor(front.subqueue, share + 1))
-  else
-    front.jobs = ready.open(front.subqueue, '', share + 1)
-    offer_ready(allowance, front.jobs)
-  end
+  local cursor = from == queue.ungated and ready.open(front.subqueue, '', share + 1)
+  opened[#opened + 1] = {front = front, queue = queue, cursor = cursor}
+  if cursor then return offer_ready(allowance, cursor) end
+  offer_next_lane(allowance, require('lanes').open_cursor(front.subqueue, share + 1))
 end
 
 local function gather_from_tree(root)
@@ -116,8 +112,8 @@ local function gather_from_tree(root)
     offer_ready(scope.allowance(subqueue), cursor, lanes and lanes.gate_set(gate_set) or nil)
   end
   local job = jobs.get(root)
-  if job and job.state == 'queued' and scope.allowance(jobs.subqueue(job).id) then
-    offer(jobs.subqueue(job).id, ready.gate_set(job), ready.only(job))
+  if job and job.state == 'queued' and scope.allowance(require('subqueues').of(job).id) then
+    offer(require('subqueues').of(job).id, ready.gate_set(job), ready.only(job))
   end
   for _, subqueue in ipairs(cursors.branches(keys.tree(root), '', math.huge)) do
     if scope.allowance(subqueue) then
@@ -134,25 +130,33 @@ function offers.begin(free)
   wanted = math.ceil(free / math.min(turns.peek() and turns.peek().left or 1, $TURNS))
 end
 
--- Save the lanes, and bring the fronts that were opened and their queues up to date.
+local function correct_fronts()
+  local lanes, dropped = loaded.lanes, {}
+  for _, one in ipairs(opened) do
+    local front, priority, turn, seq = one.front, nil, 0, nil
+    if one.cursor then
+      priority, seq = ready.first_rank(one.cursor)
+    else
+      priority, turn, seq = select(2, lanes.pop(lanes.open_cursor(front.subqueue, 1)))
+    end
+    fronts.correct(one.cursor and 'ungated' or 'gated', front, priority, turn, seq)
+    if priority ~= front.priority then dropped[one.queue] = true end
+  end
+  writes.flush()
+  for queue in pairs(dropped) do fronts.relist(queue.name) end
+end
+
+-- Save what the claim has done to ready sets, lanes and fronts.
 function offers.finish()
+  for _, one in ipairs(opened) do
+    if one.cursor then ready.remove_passed(one.cursor) end
+  end
   -- A job that expired or was cancelled during this claim may have freed a gate. The lanes are
   -- saved now, so that one which has only just been parked on that gate is found and opened.
-  local lanes = loaded.lanes
-  if lanes then lanes.save() end
+  if loaded.lanes then loaded.lanes.save() end
   writes.flush()
-  for _, front in ipairs(opened) do
-    if front.jobs then
-      local priority, seq = ready.first_rank(front.jobs)
-      fronts.correct('ungated', front, priority, 0, seq)
-    else
-      fronts.correct('gated', front, select(2, lanes.pop(lanes.open_cursor(front.subqueue, 1))))
-    end
-  end
-  writes.flush()
-  for name, queue in pairs(queues) do
-    if queue.changed then fronts.relist(name, queue.listed) end
-  end
+  -- If all the jobs came from one front, the next claim is likely to look there first anyway.
+  if opened[2] or not turn then correct_fronts() end
   writes.flush()
 end
 
@@ -297,7 +301,7 @@ local function first_rival(stalled)
   local next = not scope.root and turns.peek()
   if next and (next.priority > top or next.priority == top and is_ahead(next, first)) then
     turns.skip()
-    open_queue(next.name).listed = next.priority
+    open_queue(next.name)
     return first_rival(stalled)
   end
   return first, top
@@ -337,6 +341,7 @@ function offers.take()
   end
   local room, cap = offer.allowance.room, offer.allowance.cap
   turn.left, room.left, cap.left = turn.left - 1, room.left - 1, cap.left - 1
+  if not (offer.gate_set or job.root or scope.root) then job.is_ready = false end -- See `finish`.
   cursors.skip(offer.cursor)
   update(from)
   return job

@@ -6,8 +6,6 @@ local jobs = require('jobs')
 local events = require('events')
 local keys = require('keys')
 local life = require('lifecycle')
-local runs = require('runs')
-local stages = require('stages')
 local states = require('states')
 local writes = require('writes')
 
@@ -32,7 +30,7 @@ function verdicts.succeeded(job, verdict, outcome)
   if job.token > 1 then documents.set(job, 'error', nil) end
   life.finish(job, verdict, reason, given(outcome[$ClaimOutcome.error]))
   if job.ends_run and verdict == 'succeeded' then
-    runs.end_early(jobs.get(job.parent))
+    require('runs').end_early(jobs.get(job.parent))
   end
 end
 for state in pairs(states.FINISHED) do verdicts[state] = verdicts.succeeded end
@@ -63,6 +61,7 @@ function verdicts.expanded(job, verdict, outcome)
   job.recheck = delay > 0 and now + delay < (job.deadline or math.huge)
   if job.recheck then job.deadline = now + delay end
   life.move(job, 'waiting')
+  local runs = require('runs')
   if not expansion then return runs.resume(job) end
   if verdict == 'expanded' then runs.discard_steps(job) end
   local reason = given(outcome[$ClaimOutcome.reason])
@@ -133,7 +132,7 @@ local function is_limited(queue)
 end
 
 local function settle(job, claims, verdict, outcome)
-  runs.catch_up(job)
+  if job.root then require('runs').catch_up(job) end
   job.claimed = false
   jobs.touch(job)
   writes.put('SREM', claims, job.id)
@@ -159,13 +158,15 @@ end
 function outcomes.settle(worker, reported)
   local claims = keys.claims(worker)
   jobs.load_for(reported)
-  for _, outcome in ipairs(reported) do
+  for i = 1, #reported do
+    local outcome = reported[i]
     local expansion = given(outcome[$ClaimOutcome.expansion])
     if expansion and claimed(worker, outcome[$ClaimOutcome.id], outcome[$ClaimOutcome.token]) then
-      stages.check(expansion.steps)
+      require('stages').check(expansion.steps)
     end
   end
-  for _, outcome in ipairs(reported) do
+  for i = 1, #reported do
+    local outcome = reported[i]
     local job = claimed(worker, outcome[$ClaimOutcome.id], outcome[$ClaimOutcome.token])
     if job then settle(job, claims, outcome[$ClaimOutcome.verdict], outcome) end
   end

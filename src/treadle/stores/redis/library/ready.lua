@@ -3,14 +3,16 @@
 
 local jobs = require('jobs')
 local keys = require('keys')
+local rows = require('rows')
 local states = require('states')
+local subqueues = require('subqueues')
 local writes = require('writes')
 
-local ready = {TOP_PRIORITY = 2 ^ 31 - 1}
+local ready = {}
 
-local RANK, RANK_SIZE = '>I4I6', 10
-local TOP_PRIORITY, put = ready.TOP_PRIORITY, writes.put
-local pack, unpack_rank = struct.pack, struct.unpack
+local RANK, RANK_SIZE = '>I4I6', 10 -- as `rows.in_ready_set` packs it
+local TOP_PRIORITY, put = rows.TOP_PRIORITY, writes.put
+local unpack_rank = struct.unpack
 
 function ready.gate_set(job)
   if not (job.gates and states.ATTEMPT_PHASES[job.phase]) then return '' end
@@ -19,13 +21,9 @@ function ready.gate_set(job)
   return cjson.encode(gate_keys)
 end
 
-function ready.rank(job)
-  return pack(RANK, TOP_PRIORITY - job.priority, job.seq)
-end
-
 local function whereabouts(job)
-  local subqueue, gate_set = jobs.subqueue(job), ready.gate_set(job)
-  return subqueue, gate_set, subqueue.ready_key .. gate_set, ready.rank(job) .. job.id
+  local subqueue, gate_set = subqueues.of(job), ready.gate_set(job)
+  return subqueue, gate_set, subqueue.ready_key .. gate_set, rows.in_ready_set(job)
 end
 
 local function in_tree(subqueue, gate_set, member)
@@ -87,7 +85,7 @@ end
 
 -- A cursor that gives just this job.
 function ready.only(job)
-  return {page = {ready.rank(job)}, ids = {job.id}, prefix = '', at = 1, exhausted = true}
+  return {page = {rows.in_ready_set(job)}, ids = {job.id}, prefix = '', at = 1, exhausted = true}
 end
 
 -- The priority and seq of a cursor's next job, if it has one.
@@ -101,6 +99,12 @@ end
 function ready.first_job(cursor)
   local member = cursor.page[cursor.at] or require('cursors').peek(cursor)
   return member and jobs.get(cursor.ids[cursor.at] or member:sub(#cursor.prefix + RANK_SIZE + 1))
+end
+
+-- Remove all that a cursor over a whole ready set has passed, in one command.
+function ready.remove_passed(cursor)
+  local member = require('cursors').peek(cursor)
+  redis.call('ZREMRANGEBYLEX', cursor.key, '-', member and '(' .. member or '+')
 end
 
 return ready

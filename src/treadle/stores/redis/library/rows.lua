@@ -1,10 +1,10 @@
 -- A job as bytes. The fields that every job has are one struct. The rest are nil unless they
 -- apply, and follow it as MessagePack, so that a plain job pays nothing for them.
 
-local rows = {}
+local rows = {TOP_PRIORITY = 2 ^ 31 - 1}
 
 local COMMON = '<sssssBBi4I4I4I6dddds'
-local NEVER = -1
+local NEVER, TOP_PRIORITY = -1, rows.TOP_PRIORITY
 local pack, unpack = struct.pack, struct.unpack
 
 -- A field's place in this list is what is stored, so a new field goes at the end.
@@ -53,36 +53,74 @@ local function collect(rare, job, first, last)
   return rare
 end
 
-function rows.pack(job)
-  local rare = collect(nil, job, 1, FIRST_OF_RUNS - 1)
-  rare = collect(rare, job, (job.parent or job.size) and FIRST_OF_RUNS or LAST_OF_RUNS + 1, #RARE)
-  local row = pack(
-    COMMON, job.state, job.phase, job.kind, job.queue, job.name,
-    job.claimed and 1 or 0, job.started and 1 or 0, job.priority, job.token, job.attempts, job.seq,
-    job.enqueued_at, job.run_at, job.started_at or NEVER, job.finished_at or NEVER, job.worker or ''
-  )
-  return rare and row .. cmsgpack.pack(rare) or row
-end
+-- A job `is_plain` until it is given a field that it lacks, and so needs no search for rare ones.
+-- That is why its other fields hold false when they do not apply.
+local PLAIN = {
+  __newindex = function(job, field, value)
+    if value == nil then return end
+    job.is_plain = false
+    setmetatable(job, nil)[field] = value
+  end,
+}
 
-function rows.unpack(id, row)
-  local state, phase, kind, queue, name, claimed, started, priority, token, attempts, seq,
-    enqueued_at, run_at, started_at, finished_at, worker, rest = unpack(COMMON, row)
-  local job = {
+local function new_job(id, state, phase, kind, queue, name, claimed, started, priority, token,
+                       attempts, seq, enqueued_at, run_at, started_at, finished_at, worker, rest)
+  return {
     id = id, state = state, phase = phase, kind = kind, queue = queue, name = name,
     claimed = claimed == 1,
     started = started == 1, -- since it was enqueued or redriven
     priority = priority, token = token, attempts = attempts,
     seq = seq, -- its order of arrival
     enqueued_at = enqueued_at, run_at = run_at,
-    started_at = started_at ~= NEVER and started_at or nil,
-    finished_at = finished_at ~= NEVER and finished_at or nil,
-    worker = worker ~= '' and worker or nil,
-    saved_state = state, is_ready = state == 'queued',
-  }
-  if rest <= #row then
-    for place, value in pairs(cmsgpack.unpack(row:sub(rest))) do job[RARE[place]] = value end
-  end
+    started_at = started_at ~= NEVER and started_at,
+    finished_at = finished_at ~= NEVER and finished_at,
+    worker = worker ~= '' and worker,
+
+    -- These are not stored.
+    is_plain = false, is_ready = state == 'queued', saved_state = state,
+    timer = false, changed = false, fresh = false,
+  }, rest
+end
+
+local function as_plain(job)
+  job.is_plain = true
+  return setmetatable(job, PLAIN)
+end
+
+-- A job that arrives at this time, and has yet to be given its id, names, priority and seq.
+function rows.blank(now)
+  local job = new_job('', 'waiting', 'run', '', '', '', 0, 0, 0, 0, 0, 0, now, now, NEVER, NEVER, '')
+  job.saved_state = false
+  return as_plain(job)
+end
+
+function rows.pack(job)
+  local row = pack(
+    COMMON, job.state, job.phase, job.kind, job.queue, job.name,
+    job.claimed and 1 or 0, job.started and 1 or 0, job.priority, job.token, job.attempts, job.seq,
+    job.enqueued_at, job.run_at, job.started_at or NEVER, job.finished_at or NEVER, job.worker or ''
+  )
+  if job.is_plain then return row end
+  local rare = collect(nil, job, 1, FIRST_OF_RUNS - 1)
+  rare = collect(rare, job, (job.parent or job.size) and FIRST_OF_RUNS or LAST_OF_RUNS + 1, #RARE)
+  return rare and row .. cmsgpack.pack(rare) or row
+end
+
+function rows.unpack(id, row)
+  local job, rest = new_job(id, unpack(COMMON, row))
+  if rest > #row then return as_plain(job) end
+  for place, value in pairs(cmsgpack.unpack(row:sub(rest))) do job[RARE[place]] = value end
   return job
+end
+
+-- The job's members in `keys.in_state` and in its ready set.
+
+function rows.in_state(job)
+  return pack('>sssI6c0', job.queue, job.name, job.parent and 's' or 'j', job.seq, job.id)
+end
+
+function rows.in_ready_set(job)
+  return pack('>I4I6c0', TOP_PRIORITY - job.priority, job.seq, job.id)
 end
 
 return rows

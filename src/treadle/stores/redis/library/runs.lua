@@ -2,11 +2,9 @@
 
 local call = require('call')
 local documents = require('documents')
-local enqueue = require('enqueue')
 local jobs = require('jobs')
 local keys = require('keys')
 local life = require('lifecycle')
-local stages = require('stages')
 local states = require('states')
 local sweeps = require('sweeps')
 
@@ -136,7 +134,9 @@ end
 
 -- Inserting and resuming
 
-sweeps.kinds.enqueue = enqueue.enqueue_staged
+function sweeps.kinds.enqueue(sweep)
+  return require('stages').enqueue(sweep)
+end
 
 function runs.extend(run, expansion)
   local size, awaited = expansion.size, call.given(expansion.awaited)
@@ -153,7 +153,7 @@ function runs.extend(run, expansion)
   end
   if expansion.again[1] then runs.resume(run, expansion.again) end
   if size == 0 then return end
-  stages.publish(expansion.steps)
+  require('stages').publish(expansion.steps)
   begin(run, {
     kind = 'expand', root = run.root or run.id, reserved_for = run.reserved_for,
     list = expansion.steps, first = expansion.first,
@@ -175,6 +175,7 @@ local function join(upstream, waiting)
 end
 
 function sweeps.kinds.expand(sweep)
+  local enqueue, stages = require('enqueue'), require('stages')
   local first = sweep.first or 0 -- Format 1 had none.
   local done = stages.take_in(sweep.list, function(steps, before)
     local earlier, waiting_for = {}, {}

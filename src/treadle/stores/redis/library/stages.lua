@@ -29,7 +29,7 @@ function stages.upload(stage, number)
   stages.leave(stage)
 end
 
-function stages.take_attachment(stage, chunk, number)
+local function take_attachment(stage, chunk, number)
   local key, field = keys.stage(stage), chunk .. ':' .. number
   local text = redis.call('HGET', key, field)
   redis.call('HDEL', key, field)
@@ -80,6 +80,26 @@ function stages.take_in(list, take)
     list.chunks_taken, list.items_taken = number, list.items_taken + #items
   end
   return list.chunks_taken == list.chunks
+end
+
+-- The sweep that enqueues the jobs on a stage. Any client's script may advance it, so the receipts
+-- are left on the stage for the producer to fetch.
+function stages.enqueue(sweep)
+  local stage = sweep.list.stage
+  local done = stages.take_in(sweep.list, function(new_jobs, first_position, chunk)
+    for _, new in ipairs(new_jobs) do
+      local payload = new[$NewJob.payload]
+      if type(payload) == 'number' then
+        new[$NewJob.payload] = take_attachment(stage, chunk, payload)
+      end
+    end
+    local merged = require('enqueue').enqueue(new_jobs, first_position)
+    if merged[1] then
+      redis.call('HSET', keys.stage(stage), 'merged:' .. first_position, cjson.encode(merged))
+    end
+  end)
+  if done then stages.leave(stage) end
+  return done
 end
 
 return stages

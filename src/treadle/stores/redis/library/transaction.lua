@@ -1,9 +1,9 @@
 -- Bringing Redis up to date with what a script has done in memory.
 
 local documents = require('documents')
-local jobs = require('jobs')
 local events = require('events')
 local fronts = require('fronts')
+local jobs = require('jobs')
 local life = require('lifecycle')
 local ready = require('ready')
 local writes = require('writes')
@@ -16,7 +16,7 @@ local function make_ready(changed)
     if job.state == 'queued' and not job.is_ready then
       local subqueue, gate_set = ready.join(job)
       if gate_set == '' then
-        fronts.raise('ungated', subqueue, job)
+        fronts.raise('ungated', subqueue, job.priority, 0, job.seq)
       elseif gate_set then
         require('lanes').join(subqueue, gate_set, job)
       else
@@ -33,7 +33,7 @@ local function save_gates()
   gates.save()
 end
 
--- Loading a module costs about as much as moving a job, so a plain enqueue loads few.
+-- A module that has not been loaded has nothing to save, and loading it would cost time.
 local function prepare()
   if life.resting[1] then require('runs').pass_on() end
   make_ready(jobs.take_fresh())
@@ -68,7 +68,7 @@ end
 function transaction.reply(value)
   local recorded = transaction.commit()
   if value == nil then value = cjson.null end
-  return {cjson.encode({value, require('sweeps').begun}), unpack(recorded)}
+  return {cjson.encode({value, loaded.sweeps and loaded.sweeps.begun or {}}), unpack(recorded)}
 end
 
 return transaction

@@ -3,7 +3,6 @@
 local jobs = require('jobs')
 local keys = require('keys')
 local outcomes = require('outcomes')
-local runs = require('runs')
 local writes = require('writes')
 
 local workers = {}
@@ -33,7 +32,7 @@ function workers.revoked(worker, active)
   local revoked = {}
   for _, claim in ipairs(active) do
     local job = claimed(worker, claim[1], claim[2])
-    if job then runs.catch_up(job) end
+    if job and job.root then require('runs').catch_up(job) end
     if not (job and job.state == 'running') then revoked[#revoked + 1] = claim end
   end
   return revoked

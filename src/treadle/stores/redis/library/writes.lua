@@ -12,22 +12,16 @@ local waiting, increments, counters = {}, {}, {}
 -- Add one or two values to a command.
 function writes.put(command, key, first, second)
   local by_key = waiting[command]
-  if not by_key then
-    by_key = {}
-    waiting[command] = by_key
+  local values = by_key and by_key[key]
+  if values then
+    local count = values.count
+    values[count + 1], values[count + 2] = first, second
+    values.count = count + (second and 2 or 1)
+  elseif by_key then
+    by_key[key] = {first, second, count = second and 2 or 1}
+  else
+    waiting[command] = {[key] = {first, second, count = second and 2 or 1}}
   end
-  local values = by_key[key]
-  if not values then
-    values = {count = 0}
-    by_key[key] = values
-  end
-  local count = values.count + 1
-  values[count] = first
-  if second then
-    count = count + 1
-    values[count] = second
-  end
-  values.count = count
 end
 
 function writes.set_byte(key, offset, byte)
@@ -47,7 +41,10 @@ function writes.next(counter)
 end
 
 function writes.flush()
-  for counter, value in pairs(counters) do writes.put('HSET', keys.meta, counter, value) end
+  if not (next(waiting) or next(increments) or next(counters)) then return end
+  for counter, value in pairs(counters) do
+    writes.put('HSET', keys.meta, counter, call.exact(value))
+  end
   for _, command in ipairs(COMMANDS) do
     if waiting[command] then
       for key, values in pairs(waiting[command]) do call.spread(command, key, values) end
@@ -55,7 +52,7 @@ function writes.flush()
   end
   for key, fields in pairs(increments) do
     for field, by in pairs(fields) do
-      if by ~= 0 and redis.call('HINCRBY', key, field, by) == 0 then
+      if by ~= 0 and redis.call('HINCRBY', key, field, call.exact(by)) == 0 then
         redis.call('HDEL', key, field)
       end
     end
