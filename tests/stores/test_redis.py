@@ -5,6 +5,7 @@ import select
 import socket
 import socketserver
 import threading
+import time
 import traceback
 from contextlib import closing, suppress
 
@@ -14,7 +15,7 @@ import redis.asyncio
 
 from tests.stores.kit import Worker, counts, ids, job, outcome, states, step, told, trim_all
 from tests.support.binaries import free_port
-from tests.support.redis import RedisServer
+from tests.support.redis import RedisPair, RedisServer
 from tests.support.waiting import eventually
 from treadle.model.ids import new_id
 from treadle.model.records import Query
@@ -188,14 +189,36 @@ def test_an_absent_or_silent_server_is_unavailable(impatient, serve, reach):
         assert "hushhush" not in told_in_full(raised)
 
 
-def test_a_replica_is_unavailable_for_writes(impatient, start, reach):
+def test_a_replica_is_unavailable(impatient, start, reach):
     store = reach(start().url)
     store.enqueue([job("a")])
     store.native.replicaof("127.0.0.1", start(repl_diskless_sync_delay=60).port)
     with pytest.raises(StoreUnavailable, match="read-only replica"):
         store.enqueue([job("b")])
+    with pytest.raises(StoreUnavailable, match="read-only replica"):
+        store.get(["a"])
     store.native.replicaof("NO", "ONE")
     assert store.enqueue([job("b")])[0].created
+
+
+def test_a_read_leaves_a_demoted_primary_for_the_new_one(stack, reach):
+    pair = stack.enter_context(RedisPair())
+    reader = reach(pair.url)
+    reader.enqueue([job("a")])
+    pair.fail_over(hang_up=False)
+    pair.primary.run("ACL SETUSER", "default", "-psync", "-sync")  # The replica falls behind.
+    pair.primary.run("CLIENT KILL", "TYPE", "replica")
+    reach(pair.url).cancel("a", "request")
+    assert states(reader, "a") == "cancelled"
+
+
+def test_a_primary_that_refuses_writes_can_still_be_read(start, reach):
+    store = reach(start().url)
+    store.enqueue([job("a")])
+    store.native.config_set("min-replicas-to-write", 1)
+    with pytest.raises(StoreUnavailable, match="NOREPLICAS"):
+        store.enqueue([job("b")])
+    assert states(store, "a") == "queued"
 
 
 def test_a_server_busy_with_anothers_script_is_unavailable(impatient, start, reach):
@@ -286,6 +309,38 @@ def test_an_exchange_whose_reply_is_lost_still_gives_its_claims_and_events(
     assert [claim[:2] for claim in answer.claims] == [("b", 1)]
     assert (told(answer.events, "a"), told(answer.events, "b")) == (["succeeded"], ["started"])
     assert states(store, "a", "b", "c") == "succeeded running queued"
+
+
+def test_exchanges_within_one_tick_of_the_clock_are_not_repeats(store, worker, monkeypatch):
+    tick = time.monotonic_ns()
+    monkeypatch.setattr(time, "monotonic_ns", lambda: tick)
+    store.enqueue([job(name) for name in "abc"])
+    assert [ids(worker.claim(1)) for _ in range(4)] == [["a"], ["b"], ["c"], []]
+
+
+def test_an_interrupted_call_leaves_no_reply_for_the_next(store, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    store.enqueue([job("a"), job("b")])
+    store.get(["a"])
+    store.get(["a"])  # The script is loaded, and the server has been checked since.
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(redis.Connection, "read_response", interrupt)
+        store.get(["a"])
+    assert ids(store.get(["b"])) == ["b"]
+
+
+@pytest.mark.parametrize("field", ["name", "queue"])
+def test_a_claim_visits_only_the_names_or_queues_that_it_takes_from(start, reach, field):
+    store = reach(start().url)
+    jobs = [job(f"j{n}", **{field: f"x{n % 500:03}"}) for n in range(1000)]
+    worker = Worker(store, names={new.name for new in jobs})
+    store.enqueue(jobs)
+    worker.claim(4)
+    store.native.config_resetstat()
+    assert len(worker.claim(4)) == 4
+    assert sum(command["calls"] for command in store.native.info("commandstats").values()) < 100
 
 
 def test_wakeups_resume_after_their_connection_goes_silent(impatient, redis_server, serve, reach):

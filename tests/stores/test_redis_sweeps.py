@@ -113,6 +113,20 @@ def test_a_long_enqueue_gives_receipts_across_its_chunks(store):
     assert store.enqueue(batch) == store.enqueue(batch) == receipts
 
 
+@pytest.mark.parametrize("size", [2, 7], ids=["one script", "staged"])
+def test_large_and_small_documents_keep_their_places(store, worker, namespace, clock, size):
+    texts = [f'["{n}é\\"{"x" * 2000 * (n % 3 != 1)}"]' for n in range(size)]
+    store.enqueue([job(f"j{n}", payload=text) for n, text in enumerate(texts)])
+    claims = worker.claim(size)
+    assert [claim.payload for claim in claims] == texts
+    worker.exchange(0, [outcome(claim, result=f"[{claim.payload}]") for claim in claims])
+    results = [f"[{text}]" for text in texts]
+    assert [found.result for found in store.endings(ids(claims))] == results
+    assert [found.payload for found in store.get(ids(claims))] == texts
+    worker.claim()
+    assert leftovers(store, namespace, clock) == set()
+
+
 def test_a_published_enqueue_outlasts_the_trimming_of_abandoned_ones(store, worker, dying, clock):
     batch = [job(f"j{n}") for n in range(6)]
     assert not dying(4, lambda caller: caller.enqueue(batch))

@@ -1,7 +1,8 @@
 """Noticing a read that is behind what the reader knows, so that it is tried again.
 
-After a failover, an open connection to Redis may lead to a replica, which answers reads late. A
-step that seems unfinished there must not pass for one that gave no result.
+A store refuses to read from a replica. But after an unplanned failover, the new primary may lack
+the last writes, and the old one may not know yet that it has been replaced. A step that seems
+unfinished there must not pass for one that gave no result.
 """
 
 from collections.abc import Iterable

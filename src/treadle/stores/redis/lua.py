@@ -28,22 +28,30 @@ end
 
 
 class Script(NamedTuple):
+    name: str
     text: bytes
     sha: bytes
     writes: bool
 
 
 @cache
-def script(name: str, needs_room: bool = False) -> Script:
-    """With `needs_room`, the script loses its `allow-oom` flag."""
+def script(name: str, needs_room: bool = False, read_only: bool = False) -> Script:
+    """With `needs_room`, the script loses its `allow-oom` flag.
+
+    It keeps a `no-writes` flag only with `read_only`. Without that flag a replica refuses it, and
+    so a primary that a failover has demoted gives no late answers.
+    """
     flags, _, body = _folder("scripts")[name].partition("\n")
+    writes = "no-writes" not in flags
     if needs_room:
         flags = flags.removesuffix(" flags=allow-oom")
+    if not read_only:
+        flags = flags.replace("no-writes", "allow-oom")
     modules = _needed_by(body)
     definitions = [f"function modules.{key}()\n{text}end\n" for key, text in modules.items()]
     text = "".join([flags, "\n", _REQUIRE, *definitions, body]).encode()
     sha = hashlib.sha1(text, usedforsecurity=False).hexdigest().encode()
-    return Script(text, sha, writes="no-writes" not in flags)
+    return Script(name, text, sha, writes)
 
 
 def _needed_by(body: str) -> dict[str, str]:

@@ -117,21 +117,19 @@ class Server:
         now = self._clock() if self._clock else b""
         rest = (*self._keys, args, now, self.batch, *attachments)
         try:
-            return self._send("EVALSHA", code.sha, *rest, writes=code.writes)
+            return self._send(code, "EVAL", "EVALSHA", rest)
+        except exceptions.ResponseError as error:
+            if code.writes or not _refuses_only_writes(error):
+                raise
+        return self._send(script(code.name, read_only=True), "EVAL_RO", "EVALSHA_RO", rest)
+
+    def _send(self, code: Script, by_text: str, by_sha: str, rest: Sequence[object]) -> Any:
+        try:
+            return self._link.send(by_sha, code.sha, *rest)
         except exceptions.NoScriptError:
             # Either the script is new to the server, or this is not the server that was checked.
             self._checked = False
-            return self._send("EVAL", code.text, *rest, writes=code.writes)
-
-    def _send(self, command: str, *args: object, writes: bool) -> Any:
-        try:
-            return self._link.send(command, *args)
-        except exceptions.NoPermissionError:
-            if writes:
-                raise
-        # A user who may only read the keys needs this form. It is not the first choice, because a
-        # cluster client may send it to a replica, which lags.
-        return self._link.send(f"{command}_RO", *args)
+            return self._link.send(by_text, code.text, *rest)
 
     def _ask(self, name: str, **args: object) -> Any:
         """Run one of the scripts that check or prepare the server."""
@@ -183,7 +181,10 @@ class Server:
 
     def _info(self) -> dict[str, str]:
         # Hosted services disable CONFIG. A cluster client sends a script to the namespace's node.
-        text = self._send("EVAL", _INFO, *self._keys, writes=False)
+        try:
+            text = self._link.send("EVAL", _INFO, *self._keys)
+        except exceptions.NoPermissionError:
+            text = self._link.send("EVAL_RO", _INFO, *self._keys)
         return dict(line.partition(":")[::2] for line in text.decode(errors="replace").splitlines())
 
     def _persist(self, attempt: Callable[[], T]) -> T:
@@ -202,6 +203,13 @@ class Server:
                     self._link.reconnect()
             time.sleep(pause)
             pause = min(2 * pause, 0.25)
+
+
+def _refuses_only_writes(error: Exception) -> bool:
+    """A user may have only the right to read, and a primary may lack its disk or its replicas."""
+    return isinstance(error, exceptions.NoPermissionError) or str(error).startswith(
+        ("MISCONF ", "NOREPLICAS ")
+    )
 
 
 def _may_pass(error: Exception) -> bool:

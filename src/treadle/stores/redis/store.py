@@ -117,6 +117,8 @@ class RedisStore(RedisReader):
             raise
         while self._server.run("sweep", roots=[stage], quiet=True)[0][0]:
             pass
+        if not any(job.unique for piece in pieces for job in piece):
+            return []
         return [pair for chunk in self._server.run("receipts", stage=stage) for pair in chunk]
 
     def require_durable(self) -> None:
