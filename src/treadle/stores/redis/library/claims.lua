@@ -30,11 +30,11 @@ end
 -- Claim up to `free` jobs. Returns them, and whether asking again at once might give more.
 function claims.take(worker, free, most_bytes)
   if redis.call('EXISTS', keys.nonempty) == 0 and not root then return {}, false end
-  local offers = require('offers')
+  local choices = require('choices')
   local taken, count, bytes, claimed = {}, 0, 0, keys.claims(worker)
-  offers.begin(free)
+  choices.begin(free)
   while count < free and bytes < most_bytes do
-    local job = offers.take()
+    local job = choices.take()
     if not job then break end
     start(job, worker)
     writes.put('SADD', claimed, job.id)
@@ -42,8 +42,8 @@ function claims.take(worker, free, most_bytes)
     taken[count] = job
     if job.bulk then bytes = bytes + documents.weigh(job, CARRIED) end
   end
-  offers.finish()
-  return taken, count < free and (bytes >= most_bytes or offers.effort_left <= 0)
+  choices.finish()
+  return taken, count < free and (bytes >= most_bytes or choices.effort_left <= 0)
 end
 
 -- The fields of the jobs' `Claim`s, as a column for each: a list, or else the one value that they

@@ -14,7 +14,7 @@ local null = cjson.null
 
 local batches, finished = {}, {}
 local batch, room = nil, 0 -- the last batch, and how many more events it takes
-local last, shared         -- its last record if that may stand for more events, and how many it does
+local last, shared         -- its last record, if more events may share that, and how many do
 
 function events.add(event)
   if room == 0 then
@@ -27,7 +27,8 @@ end
 -- Events in a row that differ only in their jobs' ids and names share one record, which has a list
 -- of each in place of the id and the name.
 function events.record(what, job, reason, data)
-  local kind, attempt, root, is_plain = job.kind, job.attempts, job.root or null, not (reason or data)
+  local kind, attempt, root = job.kind, job.attempts, job.root or null
+  local is_plain = not (reason or data)
   if is_plain and last and room > 0
     and last[1] == what and last[2] == kind and last[5] == attempt and last[6] == root then
     if shared == 1 then last[3], last[4] = {last[3]}, {last[4]} end

@@ -22,7 +22,7 @@ local function parse(member)
   return {
     queue = queue, subqueue = member:sub(rest), member = member,
     priority = TOP_PRIORITY - below_top, turn = turn, seq = seq,
-    allowance = false, behind = false, -- for `offers`
+    is_front = true, allowance = false, behind = false, -- for when it stands among `offers`
   }
 end
 

@@ -49,7 +49,8 @@ function groups.page(query)
   local after, stop, limit = tonumber(query.after), tonumber(query.stop), query.limit
   local command, sign, low, high = 'ZREVRANGEBYLEX', -1, stop or 0, after or LAST_SEQ
   if query.oldest_first then
-    command, sign, low, high = 'ZRANGEBYLEX', 1, after and after + 1 or 0, stop and stop + 1 or LAST_SEQ
+    command, sign = 'ZRANGEBYLEX', 1
+    low, high = after and after + 1 or 0, stop and stop + 1 or LAST_SEQ
   end
 
   local order, ids = {}, {}

@@ -39,7 +39,7 @@ return {
   documents = family('documents:'),  -- hash by kind (payload, result...): id -> text
   unique = prefix .. 'unique',       -- hash: unique key -> the last job to take it
   timers = prefix .. 'timers',       -- zset: id, by when it is due or reaches its deadline
-  in_state = family('state:'),       -- zset by state: queue NUL name NUL level NUL arrival id
+  in_state = family('state:'),       -- zset by state: queue NUL name NUL level NUL seq id
   finished = family('finished:'),    -- zset by state: top-level id, by when it finished
   step_states = family('steps:'),    -- string by expansion id: a letter for each step's state
 

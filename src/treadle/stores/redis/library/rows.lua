@@ -89,7 +89,9 @@ end
 
 -- A job that arrives at this time, and has yet to be given its id, names, priority and seq.
 function rows.blank(now)
-  local job = new_job('', 'waiting', 'run', '', '', '', 0, 0, 0, 0, 0, 0, now, now, NEVER, NEVER, '')
+  local job = new_job(
+    '', 'waiting', 'run', '', '', '', 0, 0, 0, 0, 0, 0, now, now, NEVER, NEVER, ''
+  )
   job.saved_state = false
   return as_plain(job)
 end

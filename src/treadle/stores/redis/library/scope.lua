@@ -14,6 +14,14 @@ for _, cap in ipairs(asked.caps) do
   for _, name in ipairs(cap[$Cap.names]) do caps[name] = shared end
 end
 
+-- Those of these queues that the worker serves.
+function scope.served_among(listed)
+  if not queues then return listed end
+  local found = {}
+  for _, queue in ipairs(listed) do found[#found + 1] = queues[queue] and queue end
+  return found
+end
+
 local function room_in(queue)
   if queues and not queues[queue] then return 0 end
   local stored = redis.call('HGET', keys.queues, queue)

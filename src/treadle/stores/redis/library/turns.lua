@@ -44,7 +44,8 @@ local function read_next_priority()
     'ZRANGEBYSCORE', keys.nonempty, from, '+inf', 'WITHSCORES', 'LIMIT', '0', '1'
   )[2]
   priority, at = score and -score, 1
-  names = score and in_order(redis.call('ZRANGEBYSCORE', keys.nonempty, score, score))
+  local queues = score and redis.call('ZRANGEBYSCORE', keys.nonempty, score, score)
+  names = queues and in_order(scope.served_among(queues))
 end
 
 function turns.place_of(queue)
@@ -59,8 +60,8 @@ end
 
 -- The {name, place, priority} of the next queue, and how many of that priority are `left`.
 function turns.peek()
-  if not upcoming and names then
-    if not names[at] then read_next_priority() end
+  if not upcoming then
+    while names and not names[at] do read_next_priority() end
     upcoming = names and {
       name = names[at], place = turns.place_of(names[at]), priority = priority,
       left = #names - at + 1,
