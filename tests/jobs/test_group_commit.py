@@ -6,6 +6,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from queue import SimpleQueue
 
 import pytest
 
@@ -139,6 +140,16 @@ def test_ctrl_c_in_one_caller_leaves_the_others_to_finish(crowd):
         crowd.send.enqueue(99)
     assert all(handle.created for handle in crowd.finish())
     assert not crowd.committer.blocked_callers
+
+
+@pytest.mark.stores("sqlite")
+def test_callers_that_have_gone_leave_none_of_those_behind_them_waiting(crowd):
+    for n in range(100, 105):
+        job = NewJob(new_id(), "send", "default", 0, f'{{"n":{n}}}')
+        assert crowd.committer.take(crowd.app.store, [job], SimpleQueue())
+    crowd.futures = [crowd.pool.submit(crowd.send.enqueue, n) for n in range(crowd.SIZE)]
+    eventually(lambda: crowd.arrived() == crowd.SIZE + 5)
+    assert all(handle.created for handle in crowd.finish())
 
 
 @pytest.mark.stores("sqlite")

@@ -1,7 +1,7 @@
 """Merging the enqueues of concurrent callers, whether threads or coroutines, into one commit.
 
-A thread of Treadle's makes that commit, and callers only wait for it. They hold no lock and no
-turn meanwhile, so one that is cancelled or interrupted leaves nothing undone for the others.
+A thread of Treadle's makes that commit, and callers only wait for it. They hold no lock
+meanwhile, so one that is cancelled or interrupted does not keep the others from their commit.
 """
 
 import asyncio
@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -28,7 +28,9 @@ _MOST_JOBS = 2000
 _MOST_BYTES = 16 * 2**20
 _MOST_MERGED = 2**20
 """A request of more bytes goes by itself. It gains nothing here, and could hold up the others."""
+_LULL = 0.01
 _LINGER = 2.0
+"""Seconds without a request, after which the thread ends."""
 _OUTAGE = 3.0
 """Seconds. A slower failure is taken for an outage, since stores retry those for longer."""
 _THREAD_NAME = "treadle-group-commit"
@@ -61,7 +63,9 @@ class GroupCommit:
             callers[id(jobs)] = None
             if len(callers) > _FEW and _can_wait_for_a_thread(store):
                 mailbox: SimpleQueue[_Reply] = SimpleQueue()
-                reply = mailbox.get() if committer.take(store, jobs, mailbox) else None
+                if committer.take(store, jobs, mailbox):
+                    reply = mailbox.get()
+                    committer.wake_next()
             return _receipts(reply) or store.enqueue(jobs)
         finally:
             callers.pop(id(jobs), None)
@@ -94,6 +98,7 @@ class _Committer:
     def __init__(self) -> None:
         self.blocked_callers: dict[int, None] = {}
         self._requests: SimpleQueue[_Request] = SimpleQueue()
+        self._to_wake: deque[tuple[SimpleQueue[_Reply], _Reply]] = deque()
         self._serving = threading.Lock()
 
     def take(
@@ -124,16 +129,24 @@ class _Committer:
                     for request in batch:
                         by_store[request.store].append(request)
                     for store, requests in by_store.items():
-                        _send(self._commit(store, requests))
+                        self._send(self._commit(store, requests))
             finally:
                 self._serving.release()
             if self._requests.empty():
                 return
 
+    def _next_request(self) -> _Request:
+        """Raises `Empty`."""
+        with suppress(Empty):
+            return self._requests.get(timeout=_LULL)
+        while self.wake_next():  # A caller that was interrupted has not woken the next.
+            pass
+        return self._requests.get(timeout=_LINGER)
+
     def _next_batch(self) -> list[_Request]:
         """Empty when no request has come for a while."""
         try:
-            batch = [self._requests.get(timeout=_LINGER)]
+            batch = [self._next_request()]
         except Empty:
             return []
         jobs = size = 0
@@ -158,19 +171,28 @@ class _Committer:
             # Any other error may be one caller's, so each tries alone. A repeat adds no job.
             return [(r, error if is_outage and r.store is store else None) for r in requests]
 
+    def _send(self, replies: list[tuple[_Request, _Reply]]) -> None:
+        """An event loop is woken once for all its callers."""
+        by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[_Future, _Reply]]]
+        by_loop = defaultdict(list)
+        for request, reply in replies:
+            if isinstance(caller := request.reply_to, asyncio.Future):
+                by_loop[caller.get_loop()].append((caller, reply))
+            else:
+                self._to_wake.append((caller, reply))
+        self.wake_next()
+        for loop, its_replies in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_resolve, its_replies)
 
-def _send(replies: list[tuple[_Request, _Reply]]) -> None:
-    """An event loop is woken once for all its callers."""
-    by_loop: defaultdict[asyncio.AbstractEventLoop, list[tuple[_Future, _Reply]]]
-    by_loop = defaultdict(list)
-    for request, reply in replies:
-        if isinstance(caller := request.reply_to, asyncio.Future):
-            by_loop[caller.get_loop()].append((caller, reply))
-        else:
-            caller.put(reply)
-    for loop, its_replies in by_loop.items():
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(_resolve, its_replies)
+    def wake_next(self) -> bool:
+        """Each thread wakes the next. Woken all at once, they would only fight for the GIL."""
+        try:
+            mailbox, reply = self._to_wake.popleft()
+        except IndexError:
+            return False
+        mailbox.put(reply)
+        return True
 
 
 def _resolve(replies: list[tuple[_Future, _Reply]]) -> None:
