@@ -32,6 +32,7 @@ def test_a_published_store_is_migrated_in_place_and_keeps_its_cursors(url, names
     files = f"""
         SELECT oid, relfilenode FROM pg_class
         WHERE relnamespace = '{namespace}'::regnamespace AND relkind = 'r'
+            AND relname <> 'finishes'  -- which is added to `activity`, and dropped
     """
     with psycopg.connect(url, autocommit=True) as admin, frozen_app:
         admin.execute("CREATE PUBLICATION everything FOR ALL TABLES")

@@ -5,13 +5,12 @@ and whose settings, on a connection from the caller's pool, are the caller's.
 """
 
 import re
-import selectors
+import select
 import threading
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any, TypeAlias
 
 import psycopg
@@ -196,13 +195,13 @@ def _ask(
 def _reply(link: pq.abc.PGconn, deadline: Deadline, sent: Sequence[bytes | None] = ()) -> bytes:
     grace = deadline.grace + sum(map(len, filter(None, sent))) // _BYTES_A_SECOND
     while link.flush():
-        _wait(link.socket, EVENT_READ | EVENT_WRITE, min(SILENCE_TIMEOUT, deadline.left))
+        _wait(link.socket, min(SILENCE_TIMEOUT, deadline.left), writing=True)
         deadline.renew(grace)
         link.consume_input()
     results: list[pq.abc.PGresult] = []
     while True:
         while link.is_busy():
-            _wait(link.socket, EVENT_READ, min(SILENCE_TIMEOUT + grace, deadline.left))
+            _wait(link.socket, min(SILENCE_TIMEOUT + grace, deadline.left))
             link.consume_input()
             if link.is_busy() and not results:
                 deadline.renew(grace)
@@ -215,9 +214,13 @@ def _reply(link: pq.abc.PGconn, deadline: Deadline, sent: Sequence[bytes | None]
     return (results[-1].get_value(0, 0) or b"") if results[-1].ntuples else b""
 
 
-def _wait(socket: int, events: int, seconds: float) -> None:
-    # Unlike the default, `poll` works with no file descriptor to spare. eventlet removes it.
-    with getattr(selectors, "PollSelector", selectors.DefaultSelector)() as selector:
-        selector.register(socket, events)
-        if not selector.select(seconds):
-            raise Silent
+def _wait(socket: int, seconds: float, *, writing: bool = False) -> None:
+    # `poll` takes a descriptor of any number, but Windows lacks it and eventlet removes it.
+    if hasattr(select, "poll"):
+        poll = select.poll()
+        poll.register(socket, select.POLLIN | select.POLLOUT * writing)
+        ready = bool(poll.poll(seconds * 1000))
+    else:
+        ready = any(select.select([socket], [socket] * writing, [socket], seconds))
+    if not ready:
+        raise Silent

@@ -23,14 +23,15 @@ ALTER TYPE front RENAME ATTRIBUTE kins TO gate_sets;
 -- these have no primary key to serve as one. This must come before any change to their rows.
 ALTER TABLE treadle REPLICA IDENTITY FULL;
 ALTER TABLE count_changes REPLICA IDENTITY FULL;
-ALTER TABLE finishes REPLICA IDENTITY FULL;
 ALTER TABLE arrivals REPLICA IDENTITY FULL;
 ALTER TABLE taken_slots REPLICA IDENTITY FULL;
 
 -- Format 1 did not count by name, so its minutes have the name ''.
-ALTER TABLE finishes ADD name text NOT NULL DEFAULT '';
 ALTER TABLE activity ADD name text NOT NULL DEFAULT '',
     DROP CONSTRAINT activity_pkey, ADD PRIMARY KEY (minute, state, name);
+INSERT INTO activity SELECT minute, state, sum(jobs) FROM finishes GROUP BY 1, 2
+ON CONFLICT (minute, state, name) DO UPDATE SET jobs = activity.jobs + excluded.jobs;
+DROP TABLE finishes;
 
 -- A number for this copy of the store: a restore changes the cluster or the table's oid. Neither
 -- changes under a cached plan, so the function is called immutable, and runs only in planning.
@@ -161,7 +162,9 @@ CREATE TYPE claiming AS (
 DROP TRIGGER IF EXISTS count_inserts ON jobs;
 DROP TRIGGER IF EXISTS count_updates ON jobs;
 ALTER TABLE jobs ADD previous_state text COLLATE "C";
-ALTER TABLE count_changes ADD previous_state text;  -- which the jobs have left, if any
+ALTER TABLE count_changes
+    ADD previous_state text,  -- which the jobs have left, if any
+    ADD minute bigint;        -- in which they finished, if they did
 
 ALTER TYPE ending ADD ATTRIBUTE payload text;  -- to replace the job's
 
@@ -171,3 +174,8 @@ DO $$ BEGIN
         ALTER plan SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN
 END $$;
+
+CREATE TYPE plain_events AS (what text, kind text, ids text[], names text[]);
+
+-- A job gets an entry for each version of its row. Pages that leave room for them need no cleaning.
+ALTER INDEX jobs_pkey SET (fillfactor = 45, deduplicate_items = off);

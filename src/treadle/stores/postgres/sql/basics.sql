@@ -1,7 +1,7 @@
 -- Small rules and helpers. The planner inlines those in plain SQL, so they cost no call.
 
 CREATE OR REPLACE FUNCTION time_by(clock bigint) RETURNS bigint LANGUAGE sql AS $$
-    SELECT coalesce(clock, (extract(epoch FROM clock_timestamp()) * 1000000)::bigint)
+    SELECT coalesce(clock, (date_part('epoch', clock_timestamp()) * 1000000)::bigint)
 $$;
 
 CREATE OR REPLACE FUNCTION texts(list jsonb) RETURNS text[] LANGUAGE plpgsql IMMUTABLE AS $$

@@ -14,7 +14,7 @@ DECLARE
     unwanted int := 0;  -- the jobs out of scope that were met in the queue
     passed bigint[] := '{}';  -- see `move_lanes`
     counted bool := c.caps IS NOT NULL OR c.room IS NOT NULL;
-    last offer;  -- the last ungated job that was looked at
+    last offer;  -- the last that was looked at
     offers offer[];
     next offer;
     more bool;
@@ -48,12 +48,8 @@ BEGIN
         seen := '{}';
         FOREACH next IN ARRAY offers LOOP
             EXIT WHEN next.rank > worst;
-            more := next.edge;
             IF next.lane IS NOT NULL THEN
                 seen := array_append(seen, next);
-            ELSE
-                last.rank := next.rank;
-                last.seq := next.seq;
             END IF;
             IF next.at IS NULL OR next.shut IS NOT NULL THEN
                 unwanted := unwanted + (next.lane IS NULL)::int;
@@ -63,7 +59,7 @@ BEGIN
                     wanted := array_append(wanted, next.at);
                     bytes := bytes + next.bytes;
                     c := use_room(c, next);
-                    more := more OR NOT in_scope(next.queue, next.name, NULL, c);
+                    more := NOT in_scope(next.queue, next.name, NULL, c);
                 ELSE
                     missed := true;
                 END IF;
@@ -71,8 +67,9 @@ BEGIN
                 wanted := array_append(wanted, next.at);
                 bytes := bytes + next.bytes;
             END IF;
-            EXIT WHEN more OR cardinality(wanted) = most OR bytes >= {CLAIM_BYTES};
+            EXIT WHEN more OR next.edge OR cardinality(wanted) = most OR bytes >= {CLAIM_BYTES};
         END LOOP;
+        last := next;
 
         locked := lock_jobs(wanted);
         c.chosen := c.chosen || locked;
@@ -95,8 +92,9 @@ BEGIN
             -- Whoever has locked the others will probably start them, but may not.
             c.wake_in := least(c.wake_in, {LOOK_AGAIN});
         ELSE
-            EXIT WHEN NOT more;
+            EXIT WHEN NOT (more OR last.edge);
         END IF;
+        EXIT WHEN last.rank > worst;
         IF unwanted >= {MANY_UNWANTED} AND c.ready IS NULL THEN
             c.ready := ready_subqueues(c);
         END IF;

@@ -25,8 +25,17 @@ FROM (
 ) parts
 GROUP BY state, queue, name HAVING sum(jobs) > 0;
 
--- Jobs append rows to `count_changes` and `finishes`, so that they never wait for a counter. This
--- adds a bounded number of those rows to the totals, unless another transaction is doing so.
+CREATE OR REPLACE VIEW present_activity AS
+TABLE activity
+UNION ALL
+SELECT minute, state, jobs, name FROM count_changes WHERE minute IS NOT NULL;
+
+CREATE OR REPLACE FUNCTION minute_of(now bigint) RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
+    SELECT now - now % {MINUTE}
+$$;
+
+-- Jobs append rows to `count_changes`, so that they never wait for a counter. This adds a bounded
+-- number of those rows to the totals, unless another transaction is doing so.
 CREATE OR REPLACE FUNCTION fold() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT pg_try_advisory_xact_lock(lock_named('totals')) THEN
@@ -35,21 +44,21 @@ BEGIN
     WITH taken AS (
         DELETE FROM count_changes
         WHERE ctid = ANY (ARRAY(SELECT ctid FROM count_changes LIMIT 50000)) RETURNING *
+    ), summed AS (
+        SELECT state, queue, name, sum(jobs)::bigint AS jobs, previous_state, minute FROM taken
+        GROUP BY 1, 2, 3, 5, 6
+    ), timed AS (
+        INSERT INTO activity SELECT minute, state, sum(jobs), name FROM summed
+        WHERE minute IS NOT NULL GROUP BY 1, 2, 4
+        ON CONFLICT (minute, state, name) DO UPDATE SET jobs = activity.jobs + excluded.jobs
     )
     INSERT INTO counts SELECT state, queue, name, sum(jobs) FROM (
-        SELECT state, queue, name, jobs FROM taken
+        SELECT state, queue, name, jobs FROM summed
         UNION ALL
-        SELECT previous_state, queue, name, -jobs FROM taken WHERE previous_state IS NOT NULL
-    ) parts GROUP BY 1, 2, 3
+        SELECT previous_state, queue, name, -jobs FROM summed WHERE previous_state IS NOT NULL
+    ) parts GROUP BY 1, 2, 3 HAVING sum(jobs) <> 0
     ON CONFLICT (state, queue, name) DO UPDATE SET jobs = counts.jobs + excluded.jobs;
     DELETE FROM counts WHERE jobs = 0;
-
-    WITH taken AS (
-        DELETE FROM finishes WHERE ctid = ANY (ARRAY(SELECT ctid FROM finishes LIMIT 50000))
-        RETURNING *
-    )
-    INSERT INTO activity SELECT minute, state, sum(jobs), name FROM taken GROUP BY 1, 2, 4
-    ON CONFLICT (minute, state, name) DO UPDATE SET jobs = activity.jobs + excluded.jobs;
 END $$;
 
 CREATE OR REPLACE FUNCTION read_counts() RETURNS json LANGUAGE plpgsql AS $$
@@ -66,7 +75,7 @@ CREATE OR REPLACE FUNCTION read_activity(since bigint) RETURNS json LANGUAGE plp
 BEGIN
     RETURN to_json(ARRAY(
         SELECT json_build_array(minute, state, sum(jobs))
-        FROM (TABLE activity UNION ALL TABLE finishes) parts WHERE minute >= since
+        FROM present_activity WHERE minute >= since
         GROUP BY minute, state ORDER BY minute, state
     ));
 END $$;
@@ -76,7 +85,7 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN to_json(ARRAY(
         SELECT json_build_array(name, state, sum(jobs))
-        FROM (TABLE activity UNION ALL TABLE finishes) parts WHERE minute >= since AND name <> ''
+        FROM present_activity WHERE minute >= since AND name <> ''
         GROUP BY name, state ORDER BY name COLLATE "C", state
     ));
 END $$;

@@ -132,9 +132,12 @@ CREATE OR REPLACE FUNCTION own_transaction() RETURNS text LANGUAGE sql AS $$
             WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
 $$;
 
-CREATE OR REPLACE FUNCTION fold_now_and_then(known_format int) RETURNS text LANGUAGE sql AS $$
-    SELECT CASE WHEN random() < 1.0 / 256 AND pg_current_xact_id_if_assigned() IS NOT NULL
-        THEN {schema}.dispatch(known_format, 'fold', NULL, NULL) END
+-- A larger request tends to leave more changes to the counts, so it is likelier to fold them.
+CREATE OR REPLACE FUNCTION fold_now_and_then(known_format int, bytes int) RETURNS text
+LANGUAGE sql AS $$
+    SELECT CASE WHEN random() * 256 < least(1 + bytes / 4096, 16)
+        AND pg_current_xact_id_if_assigned() IS NOT NULL
+    THEN {schema}.dispatch(known_format, 'fold', NULL, NULL) END
 $$;
 
 -- Runs an operation in a transaction of its own. It commits before it replies, so a client that is
@@ -156,7 +159,9 @@ BEGIN
     reply := convert_to({schema}.dispatch(
         known_format, operation, convert_from(arguments, 'UTF8')::jsonb, clock, packed
     ), 'UTF8');
-    ignored := {schema}.fold_now_and_then(known_format);
+    ignored := {schema}.fold_now_and_then(
+        known_format, length(arguments) + coalesce(length(packed), 0)
+    );
     ignored := {schema}.send_keepalive();  -- A large commit takes a while too.
     hints := current_setting('treadle.hints', true);
     IF current_setting('treadle.client_commits', true) IS DISTINCT FROM 'on' THEN

@@ -22,10 +22,14 @@ BEGIN
         fields[4 * n + i], nullif(fields[5 * n + i], ''), 'job', 'run', 'queued',
         subqueue_of(fields[2 * n + i], fields[n + i], NULL), now, now, 0, false, false
     FROM (SELECT generate_series(1, n)) places (i) WHERE keepalive(i);
-    INSERT INTO count_changes SELECT 'queued', fields[2 * n + i], fields[n + i], count(*)
-    FROM (SELECT generate_series(1, n)) places (i) GROUP BY 2, 3;
+    IF n = 1 THEN  -- Getting ready to group would be a sixth of the work.
+        INSERT INTO count_changes VALUES ('queued', fields[3], fields[2], 1);
+    ELSE
+        INSERT INTO count_changes SELECT 'queued', fields[2 * n + i], fields[n + i], count(*)
+        FROM generate_series(1, n) i GROUP BY 2, 3;
+    END IF;
     PERFORM record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now), wake_workers(),
-        fold_now_and_then(known_format);
+        fold_now_and_then(known_format, length(packed));
 END $$;
 
 -- Inserts the jobs of each batch. Each is a `NewJob`, or a `FlatStep`, which begins with the same

@@ -32,16 +32,15 @@ END $$;
 CREATE OR REPLACE FUNCTION record_plain(what text, ids text[], names text[], now bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    high int;
+    many int := cardinality(ids);
 BEGIN
-    FOR low IN 1 .. coalesce(cardinality(ids), 0) BY {BATCH} LOOP
-        high := least(low + {BATCH} - 1, cardinality(ids));
-        INSERT INTO event_batches (origin, time, size, events) VALUES (
-            event_origin(), now, high - low + 1, json_build_object(
-                'what', what, 'kind', 'job', 'ids', ids[low : high], 'names', names[low : high]
-            )
-        );
-    END LOOP;
+    IF many > {BATCH} THEN
+        PERFORM send_keepalive(), record_plain(what, ids[: many / 2], names[: many / 2], now);
+        PERFORM record_plain(what, ids[many / 2 + 1 :], names[many / 2 + 1 :], now);
+    ELSIF many > 0 THEN
+        INSERT INTO event_batches (origin, time, size, events)
+        VALUES (event_origin(), now, many, to_json((what, 'job', ids, names)::plain_events));
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION local_batches() RETURNS SETOF event_batches LANGUAGE sql STABLE AS $$

@@ -183,6 +183,9 @@ END $$;
 
 CREATE OR REPLACE FUNCTION free_slots(ids text[]) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
+    IF (SELECT job FROM taken_slots ORDER BY job DESC LIMIT 1) IS NULL THEN
+        RETURN;
+    END IF;
     WITH freed AS (DELETE FROM taken_slots WHERE job = ANY (ids) RETURNING gate, holder)
     INSERT INTO vacancies (gate, slots)
     SELECT gate, count(*) FROM freed WHERE holder IS NULL GROUP BY gate;

@@ -110,15 +110,13 @@ BEGIN
     END IF;
 END $$;
 
--- Every job that finishes, however it does, finishes here. The rows must be locked.
+-- Every job finishes here, but for those of `settle_plain`. The rows must be locked.
 -- `reported` means that the endings come from the jobs' workers, so their claims end too.
 CREATE OR REPLACE FUNCTION finish(endings ending[], reported bool, now bigint) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     recorded text[][];
     ordered text[];
-    plain_ids text[];
-    plain_names text[];
     finished text[];
     leaving text[];
     resting text[];
@@ -140,23 +138,19 @@ BEGIN
         FROM unnest(endings) e WHERE j.ctid = e.at AND keepalive(j.seq)
         RETURNING j.id, j.state, j.queue, j.name, j.previous_state, is_ordered(j.gates) AS in_line,
             is_quiet(j) AND j.token > 0 AS leaves, is_quiet(j) AND j.parent IS NOT NULL AS rests,
-            CASE WHEN NOT (is_plain(j) AND j.state = 'succeeded' AND e.error IS NULL)
-                THEN event_of(j.state, j, j.reason, e.error) END AS event
+            event_of(j.state, j, j.reason, e.error)
     ), counted AS (
-        INSERT INTO count_changes SELECT state, queue, name, count(*), previous_state
-        FROM ended GROUP BY 1, 2, 3, 5 RETURNING *
-    ), timed AS (
-        INSERT INTO finishes SELECT now - now % {MINUTE}, state, jobs, name FROM counted
+        INSERT INTO count_changes
+        SELECT state, queue, name, count(*), previous_state, minute_of(now)
+        FROM ended GROUP BY 1, 2, 3, 5
     )
     SELECT array_agg(id), array_agg(id) FILTER (WHERE leaves), array_agg(id) FILTER (WHERE rests),
-        array_agg(id) FILTER (WHERE in_line), array_agg(event) FILTER (WHERE event IS NOT NULL),
-        array_agg(id) FILTER (WHERE event IS NULL), array_agg(name) FILTER (WHERE event IS NULL)
-    INTO finished, leaving, resting, ordered, recorded, plain_ids, plain_names FROM ended;
+        array_agg(id) FILTER (WHERE in_line), array_agg(event_of)
+    INTO finished, leaving, resting, ordered, recorded FROM ended;
     IF ordered IS NOT NULL THEN
         PERFORM leave_lines(ordered, true);
     END IF;
-    PERFORM record_plain('succeeded', plain_ids, plain_names, now), record(recorded, now),
-        tell_waiters(finished);
+    PERFORM record(recorded, now), tell_waiters(finished);
     IF leaving IS NOT NULL THEN
         PERFORM free_slots(leaving);
     END IF;

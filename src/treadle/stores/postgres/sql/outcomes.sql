@@ -72,24 +72,34 @@ BEGIN
     PERFORM pass_on(resting || settle_together(worker_id, batch[done + 1 :], now), now);
 END $$;
 
--- Settles the successes of plain jobs. No other job depends on them, so they need no root's lock.
+-- Settles the successes of jobs on their first claims. None is a step or has steps, so they need no
+-- root's lock. It leaves to `settle_together` those that have gates, or whose claims are stale.
 CREATE OR REPLACE FUNCTION settle_plain(worker_id text, ids text[], results text[], now bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    endings ending[] := ARRAY(
-        SELECT (j.ctid, 'succeeded', NULL, given.result, NULL, NULL)::ending
-        FROM (SELECT unnest(ids) AS id, unnest(results) AS result) given, LATERAL (
-            SELECT ctid FROM jobs j
-            WHERE id = given.id AND is_claimed_by(j, worker_id, 1) AND (state = 'running') IS TRUE
-            FOR UPDATE
-        ) j
-    );
+    ended record;
 BEGIN
-    PERFORM finish(endings, true, now);
-    IF cardinality(endings) < cardinality(ids) THEN  -- The others are repeats, or to be discarded.
-        PERFORM settle_together(
-            worker_id, ARRAY(SELECT jsonb_build_array(id, 1, 'succeeded') FROM unnest(ids) id), now
-        );
+    WITH succeeded AS (
+        UPDATE jobs j SET state = 'succeeded', finished_at = now, claimed = false, result = o.result
+        FROM (SELECT unnest(ids), unnest(results)) o (id, result)
+        WHERE j.id = ANY (ARRAY[o.id])  -- Unlike `=`, this leaves the planner no other join.
+            AND (is_plain(j) AND j.state = 'running' AND j.worker = worker_id AND j.gates IS NULL)
+                IS TRUE
+        RETURNING j.id, j.queue, j.name
+    ), counted AS (
+        INSERT INTO count_changes
+        SELECT 'succeeded', queue, name, count(*), 'running', minute_of(now)
+        FROM succeeded GROUP BY queue, name
+    )
+    SELECT array_agg(id) AS ids, array_agg(name) AS names INTO ended FROM succeeded;
+    IF ended.ids IS NOT NULL THEN
+        PERFORM record_plain('succeeded', ended.ids, ended.names, now), tell_waiters(ended.ids),
+            free_slots(ended.ids);
+    END IF;
+    IF ended.ids IS NULL OR cardinality(ended.ids) < cardinality(ids) THEN
+        PERFORM settle_together(worker_id, ARRAY(
+            SELECT jsonb_build_array(unnest(ids), 1, 'succeeded', unnest(results))
+        ), now);
     END IF;
 END $$;
 
