@@ -118,6 +118,7 @@ def test_a_callers_commit_does_not_queue_behind_other_commits(url, reach, stack,
     _, job = reach(url)
     listener = stack.enter_context(psycopg.connect(url, autocommit=True))
     listener.execute(f'LISTEN "treadle {namespace}"')
+    listener.execute(f"SELECT pg_advisory_lock_shared(hashtext('treadle {namespace}'), 0)")
     with psycopg.connect(url) as caller:
         job.using(connection=caller).enqueue(1)
         caller_id = caller.info.backend_pid

@@ -106,6 +106,9 @@ BEGIN
         next.seq := latest;
         offers := array_append(offers, next);
         EXIT WHEN free = 0;
+        IF cardinality(offers) % 128 = 0 THEN
+            PERFORM send_keepalive();
+        END IF;
     END LOOP;
     next := offers[cardinality(offers)];
     next.edge := true;
