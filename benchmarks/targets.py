@@ -128,9 +128,11 @@ TARGETS = [
 
     Target("Serve a BullMQ queue", "bridge", "Treadle", ("BullMQ",), least=1),
 
-    beside("`ensure`, two failures", "ensuring", "ensure", ["tenacity"], least=0.8),
-    beside("`ensure`, two failures, logged", "ensuring", "ensure, logged", ["tenacity"]),
-    beside("`ensure_all`", "ensuring", "ensure_all", ["tenacity"], least=2),
-    beside("`ensure_all`, logged", "ensuring", "ensure_all, logged", ["tenacity"]),
+    *(
+        beside(f"`{work}`, {setting}", "ensuring", f"{work}, {setting}", ["tenacity"],
+               least=None if setting == "logged" else least)
+        for work, least in (("ensure", 0.8), ("ensure_all", 2))
+        for setting in ("tuned", "defaults", "logged")
+    ),
 ]
 # fmt: on

@@ -1,6 +1,6 @@
 """`ensure` or tenacity, each in a process of its own, with no store.
 
-The arguments are the library, the work, the number of calls and the logging level. It prints how
+The arguments are the library, the work, the number of calls and the line's setting. It prints how
 many calls it made in a second.
 """
 
@@ -14,7 +14,7 @@ from functools import partial
 THREADS = 10
 
 
-def with_treadle(logs):
+def with_treadle(setting):
     from treadle import Retry, ensure, ensure_all
 
     retry = Retry(attempts=3, delay=0)
@@ -24,14 +24,14 @@ def with_treadle(logs):
     )
 
 
-def with_tenacity(logs):
+def with_tenacity(setting):
     import tenacity
 
     log = tenacity.before_sleep_log(logging.getLogger("tenacity"), logging.WARNING)
     # Its own way to wait for no time is `time.sleep(0)`, which would cost more than all the rest.
-    retrying = tenacity.Retrying(
-        stop=tenacity.stop_after_attempt(3), sleep=lambda _: 0, before_sleep=log if logs else None
-    )
+    tuned = {"sleep": lambda _: 0, "before_sleep": log if setting == "logged" else None}
+    options = {} if setting == "defaults" else tuned
+    retrying = tenacity.Retrying(stop=tenacity.stop_after_attempt(3), **options)
 
     def on_threads(functions):
         with ThreadPoolExecutor(THREADS) as pool:
@@ -46,9 +46,9 @@ def flaky(n, failures):
     return n
 
 
-def main(library, work, count, level):
-    logging.basicConfig(filename=os.devnull, level=level)
-    one, many = {"treadle": with_treadle, "tenacity": with_tenacity}[library](level == "WARNING")
+def main(library, work, count, setting):
+    logging.basicConfig(filename=os.devnull, level="ERROR" if setting == "tuned" else "WARNING")
+    one, many = {"treadle": with_treadle, "tenacity": with_tenacity}[library](setting)
     one(partial(flaky, 0, ["to warm up"]))
     numbers = range(int(count))
     began = time.perf_counter()
