@@ -4,13 +4,13 @@
 """
 
 import os
-from signal import SIG_DFL, SIG_IGN, SIGINT, SIGQUIT, default_int_handler, getsignal, signal
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import treadle
-from tests.support.processes import Processes
+from tests.support.processes import ON_WINDOWS, Processes
 from treadle.model.ids import new_id
 
 pytest.register_assert_rewrite(
@@ -31,12 +31,18 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "stores(*kinds): run on these stores only")
+    config.addinivalue_line("markers", "posix: needs POSIX signals or a fork, which Windows lacks")
     for variable in ("TREADLE_URL", "TREADLE_NAMESPACE"):
         os.environ.pop(variable, None)
     # A shell starts a background job with these ignored, and every child would inherit that.
-    for number, usual in {SIGINT: default_int_handler, SIGQUIT: SIG_DFL}.items():
-        if getsignal(number) is SIG_IGN:
-            signal(number, usual)
+    for name, usual in {"SIGINT": signal.default_int_handler, "SIGQUIT": signal.SIG_DFL}.items():
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, usual)
+
+
+def pytest_runtest_setup(item):
+    if ON_WINDOWS and item.get_closest_marker("posix"):
+        pytest.skip("it needs POSIX signals or a fork")
 
 
 def pytest_generate_tests(metafunc):
@@ -48,11 +54,14 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     wanted = {"memory", *config.getoption("stores").split(",")}
 
-    def kind_of(item):
-        return item.callspec.params.get("kind", "memory") if hasattr(item, "callspec") else "memory"
+    def is_wanted(item):
+        if hasattr(item, "callspec") and "kind" in item.callspec.params:
+            return item.callspec.params["kind"] in wanted
+        marker = item.get_closest_marker("stores")
+        return not marker or not wanted.isdisjoint(marker.args)
 
-    config.hook.pytest_deselected(items=[item for item in items if kind_of(item) not in wanted])
-    items[:] = [item for item in items if kind_of(item) in wanted]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")

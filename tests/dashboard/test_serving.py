@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from tests.support.processes import Process
 from treadle import UsageError
 from treadle.dashboard import serve
 
@@ -18,7 +19,7 @@ def served(options=""):
         "import treadle, treadle.dashboard as d;"
         f"d.serve(treadle.App('memory://'), port=0, {options})"
     )
-    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as child:
+    with Process([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as child:
         try:
             printed = child.stderr.readline()
             url = re.search(r"http://127\.0\.0\.1:\d+", printed)[0]

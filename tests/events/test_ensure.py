@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import treadle
+from tests.support.processes import ON_WINDOWS, Process
 from tests.support.waiting import eventually
 from treadle import (
     Abort,
@@ -117,10 +118,10 @@ def test_mistakes_are_not_retried(ensure):
 def test_ctrl_c_gets_through_an_endless_retry(call):
     code = f"from treadle import *\ndef fail(): print(flush=True); 1 / 0\n{call}"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+    with Process([sys.executable, "-c", code], **pipes) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
-        assert process.wait(30) == -signal.SIGINT
+        assert process.wait(30) == (0xC000013A if ON_WINDOWS else -signal.SIGINT)
 
 
 def test_ctrl_c_gets_through_while_an_error_is_being_described():

@@ -1,7 +1,5 @@
 """Limits and keys with several real processes."""
 
-import os
-import signal
 import subprocess
 import time
 from itertools import groupby
@@ -10,6 +8,7 @@ import pytest
 
 from tests.limits import steered
 from tests.support.chores import marks, most_at_once
+from tests.support.processes import kill
 from tests.support.waiting import eventually
 
 
@@ -86,7 +85,7 @@ def test_an_ordered_key_never_reorders(racing, tmp_path):
         handles["a", n].cancel()
     handles["a", 11].redrive()
     [victim] = [x for x in app.workers() if x.id == handles["a", 10].status().history[-1].worker]
-    os.kill(victim.pid, signal.SIGKILL)
+    kill(victim.pid)
     app.store.retire(victim.id, crashed=True)  # As its supervisor would.
     handles["a", 11].result(60)
     handles["b", 29].result(60)

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-import signal
 from pathlib import Path
 
+from tests.support.processes import kill
 from tests.support.waiting import eventually
 from treadle import App, JobCancelled, Retry, Snooze, current
 
@@ -60,7 +60,7 @@ def dies_twice() -> int:
     for n in range(300):
         job.emit(n)
     if job.execution < 3:
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill()
     return job.attempt
 
 
@@ -69,7 +69,7 @@ def dies_after_each_page(pages: int) -> int:
     job = current()
     if (page := job.restore(int, 0)) < pages:
         job.checkpoint(page + 1)
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill()
     return job.execution
 
 
@@ -77,7 +77,7 @@ def dies_after_each_page(pages: int) -> int:
 def dies_in_the_same_place() -> None:
     current().checkpoint("starting")
     current().checkpoint({"done": set("abcdefgh")})
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill()
 
 
 @app.job(executor="process")
@@ -96,7 +96,7 @@ def kills_its_worker() -> int:
             job.emit(100 * n + part)
         job.checkpoint(n + 1)
         if n == 2:
-            os.kill(os.getpid(), signal.SIGKILL)
+            kill()
     return job.execution
 
 

@@ -1,13 +1,13 @@
 """Checkpoints, output and `stopping`, wherever a job runs and however it is interrupted."""
 
 import os
-import signal
 from itertools import islice
 
 import pytest
 
 from tests.running import lengthy
 from tests.stores.kit import Worker
+from tests.support.processes import KILLED
 from tests.support.waiting import eventually
 from treadle import JobCancelled, WorkerLost
 from treadle.model.states import MAX_CRASHES, SUSPECT_FROM
@@ -96,7 +96,7 @@ def test_nothing_is_lost_with_a_child_that_is_killed(app, tmp_path):
 
 def test_what_was_emitted_before_a_checkpoint_survives_the_workers_death(app, processes):
     handle = lengthy.kills_its_worker.enqueue()
-    assert processes.worker(target=TARGET, lease=60).wait(60) == -signal.SIGKILL
+    assert processes.worker(target=TARGET, lease=60).wait(60) == KILLED
     [dead] = app.store.workers()
     app.store.retire(dead.id, crashed=True)
     with app.worker():

@@ -264,6 +264,7 @@ def emit_in_vain():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix
 def test_a_process_that_a_job_forked_is_told_that_it_cannot_emit(memory_app):
     @memory_app.job
     def fork() -> int | None:

@@ -1,6 +1,5 @@
 """Finding the servers that the tests start."""
 
-import fcntl
 import os
 import shutil
 import socket
@@ -9,6 +8,9 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+
+from tests.support.waiting import eventually
+from treadle.support.system import try_lock
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 
@@ -44,7 +46,8 @@ def _fetched(name, package):
     if installer:
         TOOLS.mkdir(exist_ok=True)
         with (TOOLS / f"{package}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # Test processes may get here together.
+            # Test processes may get here together.
+            eventually(lambda: try_lock(lock.fileno()), 600)
             if not (prefix / "bin" / name).exists():
                 channel = ["--override-channels", "-c", "conda-forge"]
                 subprocess.run([installer, "create", "-qy", "-p", prefix, *channel, package])

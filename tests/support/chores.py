@@ -2,14 +2,14 @@
 
 import asyncio
 import contextvars
-import ctypes
 import os
-import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from tests.support import gil
+from tests.support.processes import kill
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, current, each
 
@@ -71,7 +71,7 @@ def ignore_everything(folder: Path) -> None:
 @app.job
 def poison(folder: Path) -> None:
     mark(folder / "poisoned", os.getpid())
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill()
 
 
 @app.job
@@ -114,7 +114,7 @@ def hang(folder: Path, how: str) -> None:
     helpers = [subprocess.Popen(command, start_new_session=own) for own in (False, True)]
     mark(folder / "pids", os.getpid(), *(helper.pid for helper in helpers))
     if how == "in C":
-        ctypes.PyDLL(None).sleep(600)  # With the GIL held.
+        gil.holding(gil.sleeping(600))()
     time.sleep(600)
 
 
@@ -146,7 +146,7 @@ def finish_during_hold(folder: Path) -> None:
 def hold_gil_for(folder: Path, seconds: int) -> None:
     eventually(lambda: marks(folder / "started"), 60)
     # The mark comes well into the hold, when the worker's last look at its child has found nothing.
-    ctypes.PyDLL(None).system(f"sleep 0.3; echo now > {folder}/holding; sleep {seconds}".encode())
+    gil.holding(gil.sleeping(0.3), gil.marking(folder / "holding"), gil.sleeping(seconds))()
 
 
 @app.job

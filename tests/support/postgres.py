@@ -1,7 +1,6 @@
 """Throwaway servers on loopback: PostgreSQL, a pair of them that fails over, and PgBouncer."""
 
 import os
-import pwd
 import shutil
 import signal
 import subprocess
@@ -27,6 +26,8 @@ class _Server:
         self.process = None
         self._account = {}
         if os.geteuid() == 0:
+            import pwd  # Tests that Windows runs import this module.
+
             nobody = pwd.getpwnam("nobody")
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 

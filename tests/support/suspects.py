@@ -1,12 +1,13 @@
 """Jobs that kill their process, and jobs that only happen to be there."""
 
 import asyncio
-import ctypes
 import os
-import signal
+import time
 from pathlib import Path
 
+from tests.support import gil
 from tests.support.chores import app, hold_until_go, mark, marks
+from tests.support.processes import kill
 from tests.support.waiting import eventually
 from treadle import Snooze, current, each
 
@@ -26,7 +27,7 @@ async def wait_on_loop(folder: Path) -> int:
 def kill_in_company(folder: Path, company: int) -> None:
     eventually(lambda: len(marks(folder / "started")) >= company, 60)
     mark(folder / "killed", os.getpid())
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill()
 
 
 @app.job(timeout=100)
@@ -43,7 +44,7 @@ def kill_own_child(folder: Path) -> None:
 @app.job
 def hold_the_gil(folder: Path) -> None:
     mark(folder / "started", os.getpid())
-    ctypes.PyDLL(None).sleep(100)
+    gil.holding(gil.sleeping(100))()
 
 
 @app.job
@@ -78,7 +79,7 @@ def unimportable_jobs():
     @app.job
     def local_killer(folder: Path) -> None:
         mark(folder / "killed", os.getpid())
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill()
 
     @app.job
     def local_hold(folder: Path) -> int:
@@ -94,5 +95,5 @@ local_killer, local_hold = unimportable_jobs()
 def kill_worker_from_child(folder: Path) -> None:
     """As running out of memory does, where that kills a whole container."""
     mark(folder / "killed", os.getpid())
-    os.kill(os.getppid(), signal.SIGKILL)
-    signal.pause()
+    kill(os.getppid())
+    time.sleep(100)

@@ -1,10 +1,10 @@
 """Triggers for tests with real worker processes. They tell what they do in `$FOLDER`."""
 
 import os
-import signal
 from pathlib import Path
 
 from tests.support.chores import mark
+from tests.support.processes import kill
 from treadle import App, Event
 
 app = App()
@@ -17,7 +17,7 @@ def tell(file, *words):
 def die_the_first_time(event):
     tell("called", event.job_id, event.data["result"])
     if len((Path(os.environ["FOLDER"]) / "called").read_text().splitlines()) == 1:
-        os.kill(os.getpid(), signal.SIGKILL)
+        kill()
 
 
 @app.job(name="fail")
@@ -37,7 +37,7 @@ def unlucky() -> int:
 
 @app.job(name="die", executor="process", on_fail=lambda e: tell("lost", e.data["error"].type))
 def die() -> None:
-    os.kill(os.getpid(), signal.SIGKILL)
+    kill()
 
 
 @app.on("error", name="page")

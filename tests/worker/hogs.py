@@ -1,10 +1,10 @@
 """Jobs that keep the GIL to themselves."""
 
-import ctypes
 import os
 import time
 from pathlib import Path
 
+from tests.support import gil
 from tests.support.chores import mark
 from treadle import App
 
@@ -13,14 +13,10 @@ app = App()
 
 @app.job
 def hold_gil(folder: Path) -> None:
-    """One C call, which returns when the test writes to the FIFO."""
-    fifo = os.open(folder / "fifo", os.O_RDWR)
-    # It is marked in C too, so that the GIL is held from the moment that the test sees the mark.
-    started = os.open(folder / "started", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    libc = ctypes.PyDLL(None)
+    """It returns when the test makes the file `release`."""
+    hold = gil.holding(gil.marking(folder / "started"), gil.awaiting(folder / "release"))
     time.sleep(0.02)  # It gets the GIL back wherever another thread happens to give it up.
-    libc.write(started, b"started\n", 8)
-    libc.read(fifo, ctypes.create_string_buffer(1), 1)
+    hold()
 
 
 @app.job
@@ -33,7 +29,7 @@ def crunch(folder: Path, n: int) -> None:
     """Like a loop over a slow `sorted()`, but without using a core."""
     mark(folder / "started", n)
     while not (folder / "go").exists():
-        ctypes.PyDLL(None).usleep(400_000)
+        gil.holding(gil.sleeping(0.4))()
 
 
 @app.job

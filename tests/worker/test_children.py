@@ -2,11 +2,12 @@
 
 import inspect
 import os
+from contextlib import suppress
 
 import pytest
 
 from tests.support.chores import marks
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 from treadle import JobCancelled, JobFailed, JobTimeout, UsageError, WorkerLost
 
@@ -17,7 +18,7 @@ def all_dead(folder):
     return not any(is_alive(pid) for line in marks(folder / "pids") for pid in line)
 
 
-@pytest.mark.parametrize(("how", "line"), [("asleep", "time.sleep"), ("in C", "PyDLL")])
+@pytest.mark.parametrize(("how", "line"), [("asleep", "time.sleep"), ("in C", "gil.holding")])
 def test_a_timeout_kills_the_child_and_all_it_started_and_says_where(chores, tmp_path, how, line):
     with chores.app.worker():
         handle = chores.hang.using(timeout=2).enqueue(tmp_path, how)
@@ -63,7 +64,8 @@ def test_no_child_outlives_a_killed_worker(chores, processes, tmp_path):
     eventually(lambda: marks(tmp_path / "pids"), 60)
     worker.kill()
     [[child, helper, detached]] = marks(tmp_path / "pids")
-    os.kill(int(detached), 9)
+    with suppress(OSError):  # Windows has ended it too.
+        kill(detached)
     eventually(lambda: not is_alive(child) and not is_alive(helper))
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.chores import marks
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill
 from tests.support.waiting import eventually
 from treadle import StoreUnavailable, WorkerLost
 
@@ -94,7 +94,7 @@ def test_supervised_workers_are_replaced_and_die_with_their_supervisor(chores, p
         return {worker.pid for worker in chores.app.workers()}
 
     eventually(lambda: len(pids()) == 2, 60)
-    os.kill(victim := min(pids()), signal.SIGKILL)
+    kill(victim := min(pids()))
     eventually(lambda: len(pids() - {victim}) == 2, 60)
     survivors = pids()
     supervisor.kill()
@@ -102,6 +102,7 @@ def test_supervised_workers_are_replaced_and_die_with_their_supervisor(chores, p
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.posix
 def test_a_child_dies_with_its_worker_though_another_job_has_forked(chores, processes, tmp_path):
     chores.hold_in_child.enqueue(tmp_path)
     worker = processes.worker()
@@ -116,11 +117,12 @@ def test_a_child_dies_with_its_worker_though_another_job_has_forked(chores, proc
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.posix
 def test_a_supervisor_ends_what_a_dead_workers_jobs_started(chores, processes, tmp_path):
     chores.fork.enqueue(tmp_path)
     processes.worker("--processes", 1)
     started(tmp_path)
-    os.kill(int(marks(tmp_path / "started")[0][0]), signal.SIGKILL)
+    kill(marks(tmp_path / "started")[0][0])
     try:
         eventually(lambda: not is_alive(marks(tmp_path / "forked")[0][0]))
     finally:
@@ -142,6 +144,7 @@ def suspend():
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.posix
 def test_a_supervisor_replaces_a_suspended_worker(chores, processes, tmp_path, suspend):
     handle = chores.hold.enqueue(tmp_path)
     processes.worker("--processes", 1)
@@ -188,6 +191,7 @@ def freeze(process, app):
             process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.posix
 def test_a_worker_that_wakes_after_its_lease_stops_its_job(chores, processes, tmp_path):
     handle, waiter = chores.hold_slot.enqueue(tmp_path), chores.hold_slot.enqueue(tmp_path)
     frozen = processes.worker()
@@ -261,6 +265,7 @@ with app.worker():
 """
 
 
+@pytest.mark.posix
 def test_both_sides_of_a_fork_go_on(processes):
     process = processes.python("-c", FORKING)
     assert process.wait(60) == 0, process.log.read_text()

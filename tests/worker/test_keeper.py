@@ -1,6 +1,5 @@
 """A worker whose jobs hold the GIL keeps its lease, through a process that lives as long as it."""
 
-import ctypes
 import logging
 import os
 import pickle
@@ -9,14 +8,16 @@ import subprocess
 import threading
 from contextlib import closing, suppress
 from enum import StrEnum
+from pathlib import Path
 
 import psutil
 import pytest
 import redis
 
+from tests.support import gil
 from tests.support.chores import marks
 from tests.support.postgres import PASSWORD
-from tests.support.processes import is_alive
+from tests.support.processes import is_alive, kill
 from tests.support.redis import RedisCluster, RedisServer
 from tests.support.waiting import eventually
 from tests.worker import hogs
@@ -24,13 +25,13 @@ from treadle.model.time import SECOND
 from treadle.stores import open_store
 
 LEASE = 2
+KEEPER = str(Path("keeper", "main.py"))
 FIND_TESTS = "import sys; sys.path.insert(0, '.')"
 one_store = pytest.mark.stores("sqlite")
 
 
 @pytest.fixture
-def store(url, namespace, tmp_path):
-    os.mkfifo(tmp_path / "fifo")
+def store(url, namespace):
     hogs.app.connect(url, namespace)
     yield hogs.app.store
     hogs.app.close()
@@ -60,7 +61,7 @@ def keepers(pid=None):
 def is_keeper(process):
     """A zombie has no command line, and may be one."""
     with suppress(psutil.NoSuchProcess):
-        return process.status() == "zombie" or "keeper/main.py" in " ".join(process.cmdline())
+        return process.status() == "zombie" or KEEPER in " ".join(process.cmdline())
 
 
 def outlasts_its_lease(store):
@@ -75,7 +76,7 @@ def outlasts_its_lease(store):
 
 
 def let_go(folder):
-    (folder / "fifo").write_text(".")
+    (folder / "release").touch()
 
 
 def test_one_long_c_call_runs_once_and_is_explained(start, store, processes, tmp_path):
@@ -144,6 +145,7 @@ def test_a_starved_worker_takes_no_thread_jobs_until_it_recovers(start, store, p
 
 
 @one_store
+@pytest.mark.posix
 def test_a_stopped_worker_is_rescued_and_not_brought_back(start, store, tmp_path):
     hogs.hold_gil.enqueue(tmp_path)
     worker = start()
@@ -170,6 +172,7 @@ def test_a_worker_that_stays_silent_is_given_up(start, store, tmp_path):
 
 
 @one_store
+@pytest.mark.posix
 def test_the_keeper_ends_with_a_killed_worker_even_if_a_job_has_forked(start, tmp_path):
     hogs.fork_and_linger.enqueue(tmp_path)
     hogs.crunch.using(delay=0.2).enqueue(tmp_path, 0)
@@ -180,10 +183,11 @@ def test_the_keeper_ends_with_a_killed_worker_even_if_a_job_has_forked(start, tm
         worker.kill()
         eventually(lambda: not is_alive(keeper.pid))
     finally:
-        os.kill(int(forked), signal.SIGKILL)
+        kill(forked)
 
 
 @one_store
+@pytest.mark.posix
 def test_the_keeper_outlasts_the_signals_that_stop_its_worker(start, store, tmp_path):
     handle = hogs.hold_gil.enqueue(tmp_path)
     worker = start(start_new_session=True)
@@ -276,7 +280,7 @@ def test_a_keeper_that_has_loaded_a_store_gives_the_memory_back(app, monkeypatch
     before = set(keepers())
     with app.worker(lease=1):
         first, *_ = eventually(lambda: set(keepers()) - before)
-        ctypes.PyDLL(None).usleep(600_000)
+        gil.holding(gil.sleeping(0.6))()
         eventually(lambda: not first.is_running())
         assert eventually(lambda: set(keepers()) - before)
 
@@ -308,6 +312,7 @@ def test_a_script_with_a_pool_and_no_guard_shows_no_password(start, store, url, 
     assert PASSWORD not in f"{keeper.cmdline()}{keeper.environ()}"
 
 
+@pytest.mark.stores("redis")
 def test_the_settings_of_a_redis_client_are_reused():
     class Secrets(redis.CredentialProvider):
         def get_credentials(self):
@@ -323,6 +328,7 @@ def test_the_settings_of_a_redis_client_are_reused():
                 assert other.workers() == store.workers() != []
 
 
+@pytest.mark.stores("redis")
 def test_the_settings_of_a_cluster_client_lead_to_the_node_of_the_namespace():
     with RedisCluster() as cluster, cluster.client() as client:
         for namespace in "abc":  # These are on three different nodes.

@@ -10,14 +10,27 @@ pytestmark = pytest.mark.stores("sqlite")
 
 # The first line of input sets the limit, and the second lifts it.
 LIMITED = """
-import resource, sys, threading
+import contextlib, os, sys, threading
 from tests.support import chores, suspects
 
 def threads():
+    if sys.platform == "win32":  # It takes no size of stack that it cannot give.
+        start, threading.Thread.start = threading.Thread.start, refuse
+        return lambda: setattr(threading.Thread, "start", start)
     threading.stack_size(2**50)
     return lambda: threading.stack_size(0)
 
+def refuse(thread):
+    raise RuntimeError("can't start new thread")
+
 def files():
+    if sys.platform == "win32":  # Its limit is fixed, and low enough to reach.
+        taken = []
+        with contextlib.suppress(OSError):
+            while True:
+                taken.append(os.dup(2))
+        return lambda: [*map(os.close, taken)]
+    import resource
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
     return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, limits)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import suspects
 from tests.support.chores import hold, marks
+from tests.support.processes import kill
 from tests.support.waiting import eventually
 from treadle import JobCancelled, WorkerLost
 from treadle.model.records import Scope
@@ -139,16 +140,16 @@ def test_suspects_that_no_child_can_import_run_at_once_in_the_worker(chores, tmp
 
 @one_store
 @pytest.mark.parametrize(
-    ("kill", "hold", "deaths"),
+    ("killing", "hold", "deaths"),
     [
         pytest.param(suspects.kill_worker_from_child, hold, 19, id="from a child"),
         pytest.param(suspects.local_killer, suspects.local_hold, 10, id="no child can import it"),
     ],
 )
 def test_a_killer_that_takes_its_worker_with_it_fails_in_the_end(
-    chores, processes, tmp_path, kill, hold, deaths
+    chores, processes, tmp_path, killing, hold, deaths
 ):
-    killer = kill.enqueue(tmp_path)
+    killer = killing.enqueue(tmp_path)
     innocent = hold.enqueue(tmp_path)
     lose_workers(chores.app, deaths)
     processes.worker("--processes", 1, target=TARGET, lease=600)
@@ -218,12 +219,13 @@ def test_a_supervisor_speaks_for_a_worker_that_cannot_handle_sigterm(
         eventually(lambda: chores.app.store.native.execute(f"SELECT stopping FROM {leases}").get)
         supervisor.kill()
     finally:
-        os.kill(pid, signal.SIGKILL)
+        kill(pid)
     declare_dead(chores.app)
     assert outcomes(handle) == ["released"]
 
 
 @one_store
+@pytest.mark.posix
 def test_a_sigterm_to_every_process_counts_against_no_job(chores, processes, tmp_path):
     handle = suspects.hold_in_child.enqueue(tmp_path)
     worker = processes.worker(target=TARGET, lease=600)

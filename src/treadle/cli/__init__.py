@@ -25,6 +25,7 @@ from treadle.cli import (
 )
 from treadle.cli.invocation import Invocation, invocation
 from treadle.cli.output import complain, say
+from treadle.support import system
 from treadle.support.errors import TreadleError, UsageError
 
 cli = typer.Typer(
@@ -75,6 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run_as_program(command: Invocation) -> int:
     """As `invoke`, in a process that does nothing else and ends afterwards."""
+    system.allow_any_output()
     # Beside a CPU-bound job, every wait for the GIL costs the claim loop a whole interval.
     sys.setswitchinterval(0.001)
     # A batch of jobs is thousands of objects that all die together; collecting among them is waste.

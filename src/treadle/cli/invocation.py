@@ -1,6 +1,5 @@
 """How the command was started: as `treadle`, or inside a framework's own command line."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
@@ -21,11 +20,11 @@ class Invocation(NamedTuple):
     arguments: Sequence[str]
     name: str = "treadle"
     """What help and usage call the program."""
-    program: Sequence[str] = (sys.executable, "-m", "treadle")
+    program: Sequence[str] = ("-m", "treadle")
     project: Project | None = None
 
     def repeated(self, *more: str) -> list[str]:
-        """The command line on which another process does the same, with more options."""
+        """Python's arguments by which another process does the same, with more options."""
         return [*self.program, *self.arguments, *more]
 
 

@@ -175,7 +175,7 @@ def _read_call(call: str) -> tuple[str, tuple[object, ...], dict[str, object]]:
 
 
 def _is_path(place: str) -> bool:
-    return place.endswith(".py") or os.sep in place
+    return os.path.normcase(place).endswith(".py") or "/" in place or os.sep in place
 
 
 def _import(place: str) -> ModuleType:

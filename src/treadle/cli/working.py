@@ -1,8 +1,5 @@
 """`treadle worker`."""
 
-import os
-import signal
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +17,7 @@ from treadle.support.text import checked_count
 from treadle.worker.memory import size_in_bytes
 from treadle.worker.reloader import Reloader
 from treadle.worker.signals import on_stop_signals
+from treadle.worker.supervised import follow
 from treadle.worker.supervisor import OUTGROWN, Supervisor
 
 
@@ -55,8 +53,8 @@ def worker(
     log_format: Annotated[str, Option(help="auto, text or json.")] = "auto",
     url: Url = None,
     namespace: Namespace = None,
-    supervised: Annotated[bool, Option("--supervised", hidden=True)] = False,
-    reloaded: Annotated[bool, Option("--reloaded", hidden=True)] = False,
+    supervised: Annotated[int | None, Option(hidden=True)] = None,
+    reloaded: Annotated[int | None, Option(hidden=True)] = None,
 ) -> None:
     """Run jobs until stopped. A first signal lets them finish; a second hands them back."""
     command = invocation.get()
@@ -64,8 +62,8 @@ def worker(
         raise UsageError("say whose jobs to run, as in: treadle worker myapp.tasks")
     lease_time, grace_time = duration(lease, "--lease"), duration(grace, "--grace")
     memory = None if max_memory is None else size_in_bytes(max_memory, "--max-memory")
-    if supervised or reloaded:
-        threading.Thread(target=_follow_supervisor, daemon=True).start()
+    if handle := supervised or reloaded:
+        follow(handle)
     elif reload or reload_dir:
         if burst:
             raise UsageError("--burst exits when idle and --reload waits for changes; keep one")
@@ -81,7 +79,7 @@ def worker(
     own = Worker(
         app._registry, app._declared, concurrency=concurrency, queues=queues_to_serve(app, queue),
         lease=lease_time, grace=grace_time, max_children=max_children, max_memory=memory,
-        supervised=supervised,
+        supervised=bool(supervised),
     )  # fmt: skip
     with app:
         if processes is None or supervised:
@@ -112,15 +110,8 @@ def queues_to_serve(app: App, words: list[str] | None) -> list[str] | None:
 def serve(worker: Worker, *, burst: bool = False) -> None:
     """Run a worker from the main thread until a signal or, with `burst`, until it is idle."""
     with on_stop_signals(worker.shut_down) as stopping, worker:
-        # A signal that the kernel gives to another thread does not end a wait on this one.
         while not (stopping.wait(0 if burst else 0.5) or worker.stopping):
             if burst:
                 with suppress(ResultTimeout):
                     worker.wait_idle(0.25)
                     break
-
-
-def _follow_supervisor() -> None:
-    """Stop this worker when the supervisor dies, which closes the worker's standard input."""
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable
 from contextvars import Context, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from treadle.ensuring.runtimes import Blocking, finish, start_thread
 from treadle.ensuring.single import Outcome, Policy
+from treadle.support import system
 
 
 class Pool:
@@ -32,10 +33,10 @@ class Pool:
         """Wait for the next outcome, and return it with the position of its call."""
         if ordered:
             while self.taken not in self._early:
-                self._early.update([self._endings.get()])
+                self._early.update([self._next_ending()])
             position, ending = self.taken, self._early.pop(self.taken)
         else:
-            position, ending = self._endings.get()
+            position, ending = self._next_ending()
         self.taken += 1
         if isinstance(ending, BaseException):
             raise ending
@@ -45,6 +46,13 @@ class Pool:
         """No attempt starts after this. Those under way are left to end by themselves."""
         self._closed.set()
         self._calls.put(None)
+
+    def _next_ending(self) -> tuple[int, Outcome[Any] | BaseException]:
+        while True:
+            try:
+                return self._endings.get(timeout=system.SIGNAL_CHECK)
+            except Empty:
+                pass
 
     def _work(self) -> None:
         while call := self._calls.get():

@@ -7,6 +7,7 @@ a loop.
 import asyncio
 import contextvars
 import inspect
+import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -16,6 +17,7 @@ from typing import Any, TypeVar
 
 from treadle.events.bus import running_loop
 from treadle.support.errors import JobTimeout, UsageError
+from treadle.support.interruptible import wait_in_slices
 from treadle.support.stragglers import Stragglers
 
 T = TypeVar("T")
@@ -56,6 +58,10 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking runtime suspended")
 
 
+def _wait_for(future: Future[Any], timeout: float = math.inf) -> bool:
+    return wait_in_slices(lambda seconds: wait([future], seconds).done, timeout)
+
+
 def _timed_out(timeout: float | None) -> JobTimeout:
     return JobTimeout(f"the call ran past its timeout of {timeout:g} s")
 
@@ -88,9 +94,9 @@ class Blocking:
             value = function()
         else:
             if self._straggler:
-                wait([self._straggler])
+                _wait_for(self._straggler)
             self._straggler = in_thread(function)
-            if not wait([self._straggler], timeout).done:
+            if not _wait_for(self._straggler, timeout):
                 raise _timed_out(timeout)
             value = self._straggler.result()
         return await self.complete(value, timeout) if inspect.isawaitable(value) else value

@@ -12,6 +12,7 @@ from treadle.model.time import Duration, seconds, spoken
 from treadle.runtime.watcher import POLL, SHORTEST_POLL, UNATTENDED, Waiter, backoff
 from treadle.stores import Store
 from treadle.support.errors import ResultTimeout, StoreUnavailable, UsageError
+from treadle.support.interruptible import wait_in_slices
 from treadle.support.offloading import offload
 
 T = TypeVar("T")
@@ -60,7 +61,8 @@ class Wait(Generic[T]):
         with Waiter(self._store, self._hints, self._for_ending, woken) as waiter:
             while (found := self._given(waiter) or self._poll()) is None:
                 refuse_on_worker_loop(f"{method}()", f"use `await ...a{method}()`")
-                _sleep(woken, self._pause(waiter))
+                wait_in_slices(woken.wait, self._pause(waiter))
+                woken.clear()
         return found
 
     async def suspend(self) -> T:
@@ -102,15 +104,6 @@ class Wait(Generic[T]):
             longest = _POLL_WITH_HINTS if waiter.gets_hints else POLL
             pause = min(pause, backoff(waited, self._shortest, longest))
         return max(0, pause)
-
-
-def _sleep(woken: threading.Event, pause: float) -> None:
-    # On Windows, Ctrl-C does not end the main thread's wait for an event.
-    longest = POLL if threading.current_thread() is threading.main_thread() else 3600
-    until = time.monotonic() + pause
-    while not woken.wait(min(pause, longest)) and (pause := until - time.monotonic()) > 0:
-        pass
-    woken.clear()
 
 
 async def _asleep(woken: asyncio.Event, pause: float) -> None:

@@ -97,9 +97,12 @@ def _sqlite_path(url: str) -> Path | None:
     scheme, _, rest = url.partition("://")
     if (scheme, rest) in (("memory", ""), ("sqlite", "/:memory:")):
         return None
-    if scheme == "memory" or not rest.startswith("/") or rest.endswith("/") or "?" in rest:
+    is_folder = rest.endswith(("/", os.sep))
+    if scheme == "memory" or not rest.startswith("/") or is_folder or "?" in rest:
         raise UsageError(f"{without_password(url)!r} is not a store URL; use {_FORMS}")
-    return Path(rest[1:]).expanduser().absolute()
+    # Four slashes start an absolute path, so people write them before a drive letter too.
+    path = rest.lstrip("/") if Path(rest.lstrip("/")).drive else rest[1:]
+    return Path(path).expanduser().absolute()
 
 
 def _checked_namespace(namespace: str) -> str:

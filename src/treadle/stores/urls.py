@@ -68,7 +68,7 @@ def url_of(location: str) -> str | None:
     if location == "memory://":
         return None
     if Path(location).is_absolute():
-        return f"sqlite:///{location}"
+        return f"sqlite:///{Path(location).as_posix()}"
     url = location.replace("://:***@", "://").replace(":***@", "@")
     return _with_parameters(url, lambda name, value: None if value == "***" else f"{name}={value}")
 

@@ -14,11 +14,21 @@ import struct
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from io import FileIO, TextIOWrapper
 from typing import IO, Any
 from weakref import WeakSet
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # The program may have set a default timeout.
+        if sys.platform == "win32":  # There it is TCP, which would hold back a message's last part.
+            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return pair
 
 
 def share_bytes(descriptor: int, span: tuple[int, int]) -> None:
@@ -44,6 +54,9 @@ if sys.platform != "win32":
     """Linux's `struct flock`: type, whence, start, length and process."""
 
     STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+    SIGNAL_CHECK = 0.5
+    """Seconds for which the main thread may wait on a lock without looking for signals. One that
+    the kernel gives to another thread does not end such a wait, and on Windows none does."""
     LOCKS_ARE_FRAGILE = True
     """Whether closing any descriptor of a file drops its locks, and an open file can be deleted."""
 
@@ -145,6 +158,13 @@ if sys.platform != "win32":
         for handle in handles:
             os.set_inheritable(handle, False)
 
+    def send_stop_signal(process: ProcessGroup, line: socket.socket) -> None:
+        """The process must answer each byte from `line` with `raise_stop_signal`."""
+        process.terminate()
+
+    def raise_stop_signal() -> None:
+        os.kill(os.getpid(), signal.SIGTERM)
+
     def pipe_end(handle: int) -> Any:
         """An inherited end of a `multiprocessing.Pipe`."""
         from multiprocessing.connection import Connection
@@ -174,6 +194,7 @@ else:
     import msvcrt
 
     STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
+    SIGNAL_CHECK = 0.05
     LOCKS_ARE_FRAGILE = False
 
     def at_fork(**hooks: Callable[[], object]) -> None:
@@ -260,6 +281,13 @@ else:
         STOP_SIGNALS.remove(signal.SIGBREAK)
         for handle in handles:
             os.set_handle_inheritable(handle, False)
+
+    def send_stop_signal(process: ProcessGroup, line: socket.socket) -> None:
+        line.sendall(b".")
+
+    def raise_stop_signal() -> None:
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(4 * SIGNAL_CHECK)  # Two that the main thread found together would count as one.
 
     def pipe_end(handle: int) -> Any:
         from multiprocessing.connection import PipeConnection

@@ -4,7 +4,6 @@ This process imports none of that code, so no mistake in it can end the watching
 """
 
 import logging
-import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.util import cache_from_source
@@ -12,18 +11,17 @@ from pathlib import Path
 
 from treadle.events.logs import logger
 from treadle.support.errors import UsageError
+from treadle.worker.supervised import Supervised
 
 _POLL_MS = 200
 _NOT_OWN_CODE = frozenset({"__pycache__", "node_modules", "site-packages"})
 
 
 class Reloader:
-    """Its worker is started as a `Supervisor` starts one, and so ends if this process dies."""
-
     def __init__(self, command: Sequence[str], folders: Sequence[Path]) -> None:
         self._command = command
         self._folders = [folder.resolve() for folder in folders]
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Supervised | None = None
         self._changed: set[Path] = set()
         """The files that have changed since the worker started."""
         self._stop_requests = self._passed_on = 0
@@ -75,15 +73,15 @@ class Reloader:
     def _tend(self) -> bool:
         """Returns whether to go on watching."""
         if self._process and (status := self._process.poll()) is not None:
-            with self._process:
-                self._process = None
+            self._process.close()
+            self._process = None
             if not (self._changed or self._stop_requests):
                 logger.error("the worker ended with status %s; a change starts it again", status)
         if self._process:
             # A change counts as a first signal, so Ctrl-C after it skips the grace period.
             if self._passed_on < self._stop_requests + bool(self._changed):
                 self._passed_on += 1
-                self._process.terminate()
+                self._process.ask_to_stop()
         elif self._stop_requests:
             return False
         elif self._changed:
@@ -96,6 +94,4 @@ class Reloader:
             with suppress(OSError):
                 Path(cache_from_source(self._changed.pop())).unlink()
         self._passed_on = 0
-        self._process = subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, start_new_session=True
-        )
+        self._process = Supervised(self._command)

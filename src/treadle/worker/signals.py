@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 
 from treadle.support import system
+from treadle.support.interruptible import wait_in_slices
 
 
 class Flag:
@@ -21,6 +22,9 @@ class Flag:
         self._wakeups.put(None)
 
     def wait(self, timeout: float) -> bool:
+        return wait_in_slices(self._wait_once, timeout)
+
+    def _wait_once(self, timeout: float) -> bool:
         if not self._is_set:
             with suppress(Empty):
                 self._wakeups.get(timeout=timeout)

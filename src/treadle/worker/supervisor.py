@@ -1,9 +1,6 @@
 """Keeping several worker processes alive."""
 
-import os
-import signal
 import socket
-import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +13,7 @@ from treadle.events.bus import announce
 from treadle.events.logs import logger
 from treadle.stores import Store
 from treadle.support.errors import FormatTooNew, StoreUnavailable
+from treadle.worker.supervised import Supervised
 
 OUTGROWN = 75
 """The exit status of a worker that has passed its memory limit, and asks to be replaced."""
@@ -27,15 +25,12 @@ _STEADY_AFTER = 30.0
 
 @dataclass
 class _Place:
-    process: subprocess.Popen[bytes] | None = None
+    process: Supervised | None = None
     started_at: float = 0
     pause: float = 0
 
 
 class Supervisor:
-    """Each worker gets a session of its own, so Ctrl-C reaches it once, through here; and a pipe
-    as its standard input, whose closing tells it that its supervisor has died."""
-
     def __init__(self, command: Sequence[str], count: int, store: Store, burst: bool) -> None:
         self._command = command
         self._store = store
@@ -56,8 +51,7 @@ class Supervisor:
                 self._passed_on += 1
                 for place in self._places:
                     if place.process:
-                        place.process.terminate()
-                        place.process.send_signal(signal.SIGCONT)  # It may be suspended.
+                        place.process.ask_to_stop()
                 self._mark_stopping()
             for place in list(self._places):
                 if self._tend(place) == 2 and not self._signals:
@@ -77,11 +71,8 @@ class Supervisor:
         if (status := place.process.poll()) is None:
             self._kill_if_frozen(place.process)
             return None
-        with place.process as ended:
-            place.process = None
-        # What its jobs started would otherwise run on beside their next attempts.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(ended.pid, signal.SIGKILL)
+        ended, place.process = place.process, None
+        ended.close()
         self._release_jobs(ended.pid)
         if self._signals or (self._burst and status == 0):
             self._places.remove(place)
@@ -92,7 +83,7 @@ class Supervisor:
             _pause(place, f"worker process {ended.pid} ended with status {status}")
         return status
 
-    def _kill_if_frozen(self, process: subprocess.Popen[bytes]) -> None:
+    def _kill_if_frozen(self, process: Supervised) -> None:
         """A worker that is suspended past its lease has lost its jobs, and takes no others."""
         if psutil.Process(process.pid).status() != psutil.STATUS_STOPPED:
             return
@@ -104,9 +95,7 @@ class Supervisor:
     def _start(self, place: _Place) -> None:
         place.started_at = time.monotonic()
         try:
-            place.process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, start_new_session=True
-            )
+            place.process = Supervised(self._command)
         except OSError as error:
             _pause(place, f"a worker process could not be started ({error})")
 

@@ -21,6 +21,7 @@ from treadle.runtime.companions import Station
 from treadle.runtime.registry import Registry
 from treadle.runtime.waiting import Wait, refuse_on_worker_loop
 from treadle.stores import Store
+from treadle.support import interruptible
 from treadle.support.errors import FormatTooNew, StoreUnavailable, UsageError
 from treadle.support.green import refuse_green_threads
 from treadle.support.offloading import offload
@@ -413,10 +414,10 @@ class Worker:
 
     def _await_end(self, claim_loop: threading.Thread) -> None:
         try:
-            claim_loop.join()
+            interruptible.join(claim_loop)
         except KeyboardInterrupt:
             self.shut_down()
-            claim_loop.join()
+            interruptible.join(claim_loop)
             raise
 
     def _retire(self) -> None:

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from treadle.events.logs import logger
@@ -117,11 +117,9 @@ class Keeper:
 class _Process:
     def __init__(self, **settings: object) -> None:
         self.takes_writes = False
-        self._control, control = socket.socketpair()
-        self._door, door = socket.socketpair()
+        self._control, control = system.socket_pair()
+        self._door, door = system.socket_pair()
         with control, door:
-            for end in (control, door, self._control, self._door):
-                end.setblocking(True)  # The program may have set a default timeout.
             handles = (control.fileno(), door.fileno())
             arguments = ["-P", str(_HERE.with_name("main.py")), *map(str, handles)]
             self._popen = system.ProcessGroup(arguments, handles, tied=False)
@@ -145,12 +143,12 @@ class _Process:
 
     def channel(self) -> socket.socket:
         self.takes_writes = True
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            theirs.setblocking(True)
+        ours, theirs = system.socket_pair()
+        with theirs, ExitStack() as undo:
+            undo.callback(ours.close)
             system.send_socket(self._door, theirs, self._popen.pid)
-            ours.setblocking(True)
-            return socket.socket(fileno=ours.detach())
+            undo.pop_all()
+        return ours
 
     def close(self) -> None:
         self._popen.kill()

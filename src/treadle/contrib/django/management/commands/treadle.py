@@ -32,7 +32,7 @@ class Command(BaseCommand):
         """Django's own parser would take a job's flags, and `--help`, for its own."""
         self._apps: list[App] = []
         interpreter = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-        program = [sys.executable, *interpreter, argv[1]]
+        program = [*interpreter, argv[1]]
         status = run_as_program(
             self._invocation(argv[2:], program, f"{Path(argv[0]).name} treadle")
         )
@@ -52,7 +52,7 @@ class Command(BaseCommand):
     def handle(self, *words: str, **_: Any) -> None:
         """For `call_command("treadle", "jobs", "list")`."""
         self._apps = []
-        program = [sys.executable, "-m", "django", "treadle", f"--pythonpath={sys.path[0]}"]
+        program = ["-m", "django", "treadle", f"--pythonpath={sys.path[0]}"]
         with redirect_stdout(self.stdout._out), redirect_stderr(self.stderr._out):
             status = invoke(self._invocation(words, program, "treadle"))
         if status:
