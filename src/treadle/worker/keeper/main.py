@@ -4,6 +4,7 @@ It reads pickled messages from a socket, and ends when that closes. A keeper tha
 guards a lease is seldom needed, so it imports a store only when it has something to write.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -50,6 +51,7 @@ def main() -> NoReturn:
     messages = control.makefile("rb")
     sys.stdout = sys.stderr = control.makefile("w", encoding="utf-8", errors="replace")
     sys.path[:], settings = pickle.load(messages)
+    gc.set_threshold(50_000)  # A batch makes thousands of tuples, none of them in a cycle.
     orders = Orders()
     vars(orders).update(settings)
     _spawn(_keep_lease, orders)
