@@ -395,7 +395,7 @@ class Store(ABC):
 
     @abstractmethod
     def counts(self) -> list[Count]:
-        """Every count above zero, as of one instant, at a cost that does not grow with the jobs."""
+        """Every count above zero, as of one instant. Only running jobs may add to its cost."""
 
     @abstractmethod
     def activity(self, since: Micros = 0) -> list[Activity]:

@@ -24,7 +24,7 @@ from treadle.model.time import Micros
 from treadle.stores.constants import BATCH
 from treadle.stores.sqlite.events import write_events
 from treadle.stores.sqlite.statements import LARGE, Session
-from treadle.stores.sqlite.tallies import Move, refresh_subqueues, save_counts
+from treadle.stores.sqlite.tallies import Move, Tallies
 from treadle.support.batching import batches
 from treadle.support.documents import as_json
 
@@ -132,7 +132,7 @@ class Ledger:
         self._endings: defaultdict[tuple[str, str | None, bool], list[_Result]] = defaultdict(list)
         self._columns: defaultdict[str, dict[int, object]] = defaultdict(dict)
         self._history: list[tuple[int, Document]] = []
-        self._flushed_moves = 0
+        self._tallies = Tallies(sql)
         self._seq: int | None = None
 
     def select(self, statement: str, *values: object) -> list[Row]:
@@ -303,14 +303,13 @@ class Ledger:
         if self._history:
             sql.feed("save_history", self._history)
             self._history.clear()
-        if moves := self.moves[self._flushed_moves :]:
-            refresh_subqueues(sql, moves)
-            self._flushed_moves = len(self.moves)
+        if self.moves:
+            self._tallies.add(self.moves)
+            self.moves.clear()
 
     def close(self) -> None:
         """Save the counts and the events. Call it after the last `flush`."""
-        if self.moves:
-            save_counts(self.sql, self.moves, self.now)
+        self._tallies.save(self.now)
         if self.events:
             write_events(self.sql, self.events, self.now)
 

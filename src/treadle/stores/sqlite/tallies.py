@@ -12,27 +12,34 @@ Move: TypeAlias = tuple[str | None, str | None, str, str, str | None]
 """The state that a job left, the one that it entered, its queue, its name and its reserver."""
 
 _QUEUED = str(State.QUEUED)
+_COUNTED_ELSEWHERE = frozenset({None, State.QUEUED, State.RUNNING})
+"""See the statement `all_counts`."""
 
 
-def refresh_subqueues(sql: Session, moves: Sequence[Move]) -> None:
-    """Call it once the jobs' rows are saved."""
-    changed = {
-        (queue, name, reserver or "")
-        for left, entered, queue, name, reserver in set(moves)
-        if _QUEUED in (left, entered)
-    }
-    sql.feed("refresh_subqueues", sorted(changed))
+class Tallies:
+    """The sums of one transaction's moves."""
 
+    def __init__(self, sql: Session) -> None:
+        self._sql = sql
+        self._counts: defaultdict[tuple[str | None, str, str], int] = defaultdict(int)
+        self._ended: defaultdict[tuple[str | None, str], int] = defaultdict(int)
 
-def save_counts(sql: Session, moves: Sequence[Move], now: Micros) -> None:
-    counts: defaultdict[tuple[str | None, str, str], int] = defaultdict(int)
-    ended: defaultdict[tuple[int, str | None, str], int] = defaultdict(int)
-    minute = now - now % MINUTE
-    for (left, entered, queue, name, _), jobs in Counter(moves).items():
-        counts[left, queue, name] -= jobs
-        counts[entered, queue, name] += jobs
-        if entered in FINISHED:
-            ended[minute, entered, name] += jobs
-    sql.feed("add_counts", [(*group, jobs) for group, jobs in counts.items() if jobs and group[0]])
-    if ended:
-        sql.feed("add_activity", [(*key, jobs) for key, jobs in ended.items()])
+    def add(self, moves: Sequence[Move]) -> None:
+        """Call it once the jobs' rows are saved. It brings their subqueues up to date at once."""
+        subqueues: defaultdict[tuple[str, str, str], int] = defaultdict(int)
+        for (left, entered, queue, name, reserver), jobs in Counter(moves).items():
+            for state, more in (left, -jobs), (entered, jobs):
+                if state == _QUEUED:
+                    subqueues[queue, name, reserver or ""] += more
+                elif state not in _COUNTED_ELSEWHERE:
+                    self._counts[state, queue, name] += more
+            if entered in FINISHED:
+                self._ended[entered, name] += jobs
+        self._sql.feed("refresh_subqueues", [(*key, more) for key, more in subqueues.items()])
+
+    def save(self, now: Micros) -> None:
+        if counts := [(*key, more) for key, more in self._counts.items() if more]:
+            self._sql.feed("add_counts", counts)
+        if self._ended:
+            minute = now - now % MINUTE
+            self._sql.feed("add_activity", [(minute, *key, n) for key, n in self._ended.items()])

@@ -25,6 +25,7 @@ CREATE TABLE [subqueues] (
     queue        TEXT,
     name         TEXT,
     reserved_for TEXT,              -- a worker, or ''
+    jobs         INTEGER NOT NULL,
     priority     INTEGER,           -- of its first ungated job, if it has one
     head         INTEGER,           -- the seq of that job
     gated        INTEGER NOT NULL,  -- whether it has jobs in lanes
@@ -34,12 +35,15 @@ CREATE INDEX [subqueues_in_order] ON [subqueues] (priority DESC, queue, head)
     WHERE head IS NOT NULL;
 CREATE INDEX [subqueues_gated] ON [subqueues] (gated) WHERE gated;
 INSERT INTO [subqueues]
-SELECT c.queue, c.name, '', first.priority, first.seq, EXISTS (
+SELECT c.queue, c.name, '', c.jobs, first.priority, first.seq, EXISTS (
     SELECT 1 FROM [jobs] WHERE state = 'queued' AND queue = c.queue AND name = c.name AND lane > ''
 ) FROM [counts] c LEFT JOIN [jobs] first ON first.seq = (
-    SELECT seq FROM [jobs] WHERE state = 'queued' AND queue = c.queue AND name = c.name AND lane = ''
+    SELECT seq FROM [jobs]
+    WHERE state = 'queued' AND queue = c.queue AND name = c.name AND lane = ''
     ORDER BY priority DESC, seq LIMIT 1
 ) WHERE c.state = 'queued';
+-- Every job passes through these two states, so they are counted where that costs no extra write.
+DELETE FROM [counts] WHERE state IN ('queued', 'running');
 
 ALTER TABLE [lanes] RENAME TO [old_lanes];
 CREATE TABLE [lanes] (

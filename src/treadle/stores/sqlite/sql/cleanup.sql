@@ -65,7 +65,7 @@ UPDATE [meta] SET trimmed = old.seq FROM (
 DELETE FROM [event_batches] WHERE seq <= (SELECT trimmed FROM [meta]);
 DELETE FROM [activity] WHERE minute < :now - {ACTIVITY_KEPT};
 DELETE FROM [counts] WHERE jobs = 0;
-DELETE FROM [subqueues] WHERE head IS NULL AND NOT gated;
+DELETE FROM [subqueues] WHERE jobs = 0;
 -- Claims drop the other empty lanes, but never look at a subqueue that has no gated jobs.
 DELETE FROM [lanes] WHERE (lane, queue, name, reserved_for) IN (
     SELECT lane, queue, name, reserved_for FROM [lanes] l WHERE NOT EXISTS (

@@ -54,12 +54,13 @@ SELECT (SELECT seq FROM [jobs] WHERE id = item.id), options, payload FROM item W
 ON CONFLICT DO NOTHING
 
 -- name: announce_ordinary
--- Adds the jobs that follow the seq :before to their counts, their subqueues and the events.
-INSERT INTO [counts] SELECT state, queue, name, 1 FROM [jobs] WHERE seq > :before
-ON CONFLICT DO UPDATE SET jobs = jobs + 1;
-INSERT INTO [subqueues] SELECT queue, name, lane, priority, seq, false FROM [jobs] WHERE seq > :before
-ON CONFLICT DO UPDATE SET priority = excluded.priority, head = excluded.head
+-- Adds the jobs that follow the seq :before to their subqueues and to the events. Setting a
+-- subqueue's first job also writes to an index, so that is done only if it changes.
+INSERT INTO [subqueues] SELECT queue, name, lane, 0, priority, seq, false FROM [jobs]
+WHERE seq > :before ON CONFLICT DO UPDATE SET priority = excluded.priority, head = excluded.head
 WHERE head IS NULL OR priority < excluded.priority;
+INSERT INTO [subqueues] SELECT queue, name, lane, 1, priority, seq, false FROM [jobs]
+WHERE seq > :before ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 INSERT INTO [event_batches] VALUES ({last_event} + 1, :now, (
     SELECT json_group_array(json_array('enqueued', kind, id, name, 0, NULL, NULL, NULL))
     FROM [jobs] WHERE seq > :before

@@ -6,8 +6,8 @@ seq > :low AND seq < :high ORDER BY seq {order} LIMIT :most
 -- name: page
 -- The seqs of a page, merged from the first jobs of each group that matches. The index of queued
 -- jobs is not in order of arrival, so where it is longer than the range, the table is read instead.
-wanted AS (
-    SELECT state, queue, name, jobs FROM [counts]
+wanted AS MATERIALIZED (
+    SELECT state, queue, name, jobs FROM ({all_counts})
     WHERE jobs > 0 AND (:names IS NULL OR name IN (SELECT value FROM jsonb_each(:names)))
         AND (:queues IS NULL OR queue IN (SELECT value FROM jsonb_each(:queues)))
         AND (:states IS NULL OR state IN (SELECT value FROM jsonb_each(:states)))

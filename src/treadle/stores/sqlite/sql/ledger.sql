@@ -90,17 +90,18 @@ ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs
 
 -- name: refresh_subqueues
 -- The `lane` of a gated job is its reserver and then a JSON list, and \ sorts right after [.
-WITH item (in_queue, of_name, reserver) AS ({items})
+WITH item (in_queue, of_name, reserver, more) AS ({items})
 INSERT INTO [subqueues]
-SELECT in_queue, of_name, reserver, first.priority, first.seq, EXISTS (
+SELECT in_queue, of_name, reserver, more, first.priority, first.seq, EXISTS (
     SELECT 1 FROM {ready_anywhere} AND queue = in_queue AND name = of_name
         AND lane > reserver || '[' AND lane < reserver || '\'
 ) FROM item LEFT JOIN [jobs] first ON first.seq = (
     SELECT seq FROM {ready_anywhere} AND queue = in_queue AND name = of_name AND lane = reserver
     ORDER BY priority DESC, seq LIMIT 1
 ) WHERE true
-ON CONFLICT DO UPDATE SET priority = excluded.priority, head = excluded.head, gated = excluded.gated
-WHERE (priority, head, gated) IS NOT (excluded.priority, excluded.head, excluded.gated)
+ON CONFLICT DO UPDATE SET
+    jobs = jobs + excluded.jobs, priority = excluded.priority, head = excluded.head,
+    gated = excluded.gated
 
 -- name: version
 SELECT version FROM [meta]

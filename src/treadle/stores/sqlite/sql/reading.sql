@@ -42,7 +42,7 @@ SELECT json_group_array(id) FROM (
 -- name: ahead
 SELECT count(*) FROM (
     SELECT 1 FROM [jobs] job
-    CROSS JOIN [counts] c ON c.state = 'queued' AND c.queue = job.queue
+    CROSS JOIN [subqueues] c ON c.queue = job.queue AND c.reserved_for = ''
     CROSS JOIN [jobs] other INDEXED BY [jobs_ready] ON other.state = 'queued'
         AND other.queue = c.queue AND other.name = c.name AND other.lane = ''
         AND other.priority >= job.priority
@@ -50,8 +50,17 @@ SELECT count(*) FROM (
     WHERE job.id = ? LIMIT {MOST_AHEAD}
 )
 
+-- name: all_counts
+SELECT state, queue, name, jobs FROM [counts]
+UNION ALL
+SELECT 'queued', queue, name, sum(jobs) FROM [subqueues] GROUP BY queue, name
+UNION ALL
+SELECT 'running', queue, name, count(*) FROM [jobs] INDEXED BY [jobs_claimed]
+WHERE claimed AND state = 'running' GROUP BY queue, name
+
 -- name: counts
-SELECT json_group_array(json_array(queue, name, state, jobs)) FROM [counts] WHERE jobs > 0
+SELECT json_group_array(json_array(queue, name, state, jobs))
+FROM (SELECT * FROM ({all_counts}) WHERE jobs > 0 ORDER BY state, queue, name)
 
 -- name: activity
 SELECT json_group_array(json_array(minute, state, jobs)) FROM (
