@@ -343,6 +343,20 @@ def test_a_claim_visits_only_the_names_or_queues_that_it_takes_from(start, reach
     assert sum(command["calls"] for command in store.native.info("commandstats").values()) < 100
 
 
+def test_a_long_list_of_names_is_kept_until_it_changes_or_its_worker_goes(store, connect):
+    many = {f"name{n}" for n in range(300)}
+    worker = Worker(store, names={*many, "a"})
+    store.enqueue([job(f"{name}{n}", name=name) for name in "ab" for n in range(4)])
+    assert [ids(worker.claim(1)) for _ in range(2)] == [["a0"], ["a1"]]
+    worker.scope = worker.scope._replace(names=frozenset({*many, "b"}))
+    assert [ids(worker.claim(1)) for _ in range(2)] == [["b0"], ["b1"]]
+
+    connect().retire(worker.id, crashed=False)
+    assert store.native.keys(f"{store._server.prefix}*names*") == []
+    store.heartbeat(worker.id, "{}", DAY)
+    assert ids(worker.claim(10)) == ["b0", "b1", "b2", "b3"]
+
+
 def test_wakeups_resume_after_their_connection_goes_silent(impatient, redis_server, serve, reach):
     proxy, heard = Proxy(redis_server.port), threading.Event()
     store = reach(serve(proxy))

@@ -34,6 +34,7 @@ from treadle.stores.redis import uploads, wakeups
 from treadle.stores.redis.reader import RedisReader
 from treadle.stores.redis.refusals import Denied, OutOfMemory
 from treadle.stores.redis.replies import claims_in, events_in
+from treadle.stores.redis.scopes import Scopes
 from treadle.stores.redis.server import REPLY_TIMEOUT, Server
 from treadle.stores.redis.settings import client_with, plain_settings
 from treadle.stores.redis.uploads import chunks
@@ -77,6 +78,7 @@ class RedisStore(RedisReader):
         self._server = Server(source, namespace, create, clock, batch)
         self._source, self._namespace, self._clock = source, namespace, clock
         self._batch = batch
+        self._scopes = Scopes()
         self._volatile = volatile or None
         self._stopped: set[str] = set()
         """The workers that get no claims for lack of memory."""
@@ -159,7 +161,6 @@ class RedisStore(RedisReader):
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
         events: list[StoredEvent] = []
-        wanted = {field: value for field, value in scope._asdict().items() if value is not None}
         parts = chunks(outcomes, len(outcomes), uploads.outcome_bytes)
         while True:
             batch = parts.pop(0) if parts else ()
@@ -167,7 +168,8 @@ class RedisStore(RedisReader):
             reports, attached = uploads.reports(self._server, batch)
             attempt = partial(
                 self._server.run, "exchange", *attached, worker=worker, request=_next_request(),
-                outcomes=reports, scope=wanted, updates=updates, active=active if last else None,
+                outcomes=reports, scope=self._scopes.encode(worker, scope),
+                updates=updates, active=active if last else None,
             )  # fmt: skip
             # Redis checks its memory before every script anyway, so asking this way costs nothing.
             try:
@@ -177,7 +179,9 @@ class RedisStore(RedisReader):
                 answer = attempt(free=free if last and not full else 0)
             (reply, begun), payloads, *recorded = answer
             events += events_in(recorded, routine=scope.routine_events)
-            if last and not reply["deferred"]:
+            if reply["lacks_names"]:
+                self._scopes.forget(worker)
+            elif last and not reply["deferred"]:
                 break
             events += self._sweep(begun)
             updates = ()
@@ -225,6 +229,7 @@ class RedisStore(RedisReader):
         self._server.run("mark_stopping", worker=worker)
 
     def retire(self, worker: str, *, crashed: bool) -> Sequence[StoredEvent]:
+        self._scopes.forget(worker)
         return self._change("retire", worker=worker, crashed=crashed)[1]
 
     def rescue(self, as_of: Micros | None = None) -> Sequence[StoredEvent]:

@@ -22,7 +22,7 @@ local function parse(member)
   return {
     queue = queue, subqueue = member:sub(rest), member = member,
     priority = TOP_PRIORITY - below_top, turn = turn, seq = seq,
-    is_front = true, allowance = false, behind = false, -- for when it stands among `offers`
+    is_front = true, allowance = false, behind = false, cursor = false, -- for `offers`
   }
 end
 
@@ -76,7 +76,7 @@ end
 
 function fronts.pop(cursor)
   local member = require('cursors').pop(cursor)
-  return member and parse(member)
+  if member then return parse(member) end
 end
 
 -- Give a front the rank that a claim found behind it. With no priority, drop it.

@@ -65,6 +65,7 @@ return {
   leases = prefix .. 'leases',       -- zset: worker, by when its lease runs out
   stopping = prefix .. 'stopping',   -- set: workers that were told to stop
   claims = family('claims:'),        -- set by worker: id
+  names = family('names:'),          -- set by worker: its job names if they are many, NUL their id
   replies = prefix .. 'replies',     -- hash: worker -> what its last exchange gave it
 
   backlog = prefix .. 'backlog',     -- zset: roots with unfinished sweeps, in turn

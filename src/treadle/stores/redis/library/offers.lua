@@ -20,17 +20,16 @@ local offers = {
 }
 
 local queues = {}  -- name -> the {name, place, ungated, gated} of an opened queue
-local opened = {}  -- {front, queue, any cursor over its ungated jobs} for each opened front
+local opened = {}  -- the opened fronts; an ungated one has a `cursor` over its jobs
 local offered = {} -- the lanes that have been in a heap
 local wanted       -- about how many jobs each queue will give
 
 -- Offer the next of a cursor's fronts that is in scope.
 local function add_front(from, behind)
-  local front = fronts.pop(behind)
-  while front and not scope.allowance(front.subqueue) do front = fronts.pop(behind) end
-  if not front then return end
-  front.allowance, front.behind = scope.allowance(front.subqueue), behind
-  heap.push(from, front)
+  for front in fronts.pop, behind do
+    front.allowance, front.behind = scope.allowance(front.subqueue), behind
+    if front.allowance then return heap.push(from, front) end
+  end
 end
 
 -- Under a root, all queues count as one, whose name is ''.
@@ -82,19 +81,22 @@ function offers.add_reopened(lane)
   if allowance then add_lane(allowance, lane, lane.priority, lane.gate_set.turn, lane.seq) end
 end
 
--- Replace the front at the top of a heap by what it stands for. Its first page of jobs or lanes is
--- its likely share of the claim, and one more.
+-- Look behind the front at the top of a heap. The first page that this reads is the subqueue's
+-- likely share of the claim, and one more.
 function offers.open_front(queue, from)
   local front = from[1]
-  local allowance, share = front.allowance, math.ceil(wanted / #front.behind.page)
+  local allowance, behind = front.allowance, front.behind
+  local page_size = math.ceil(wanted / #behind.page) + 1
   heap.pop(from)
   if allowance.room.left <= 0 then return end
-  add_front(from, front.behind)
+  add_front(from, behind)
   if allowance.cap.left <= 0 then return end
-  local cursor = from == queue.ungated and ready.open(front.subqueue, '', share + 1)
-  opened[#opened + 1] = {front = front, queue = queue, cursor = cursor}
-  if cursor then return add_ready(allowance, cursor) end
-  offers.add_next_lane(allowance, require('lanes').open_cursor(front.subqueue, share + 1))
+  opened[#opened + 1] = front
+  if from == queue.gated then
+    return offers.add_next_lane(allowance, require('lanes').open_cursor(front.subqueue, page_size))
+  end
+  front.cursor = ready.open(front.subqueue, '', page_size)
+  add_ready(allowance, front.cursor)
 end
 
 local function gather_from_tree(root)
@@ -123,24 +125,24 @@ end
 
 local function correct_fronts()
   local lanes, dropped = loaded.lanes, {}
-  for _, one in ipairs(opened) do
-    local front, priority, turn, seq = one.front, nil, 0, nil
-    if one.cursor then
-      priority, seq = ready.first_rank(one.cursor)
+  for _, front in ipairs(opened) do
+    local priority, turn, seq = nil, 0, nil
+    if front.cursor then
+      priority, seq = ready.first_rank(front.cursor)
     else
       priority, turn, seq = select(2, lanes.pop(lanes.open_cursor(front.subqueue, 1)))
     end
-    fronts.correct(one.cursor and 'ungated' or 'gated', front, priority, turn, seq)
-    if priority ~= front.priority then dropped[one.queue] = true end
+    fronts.correct(front.cursor and 'ungated' or 'gated', front, priority, turn, seq)
+    if priority ~= front.priority then dropped[front.queue] = true end
   end
   writes.flush()
-  for queue in pairs(dropped) do fronts.relist(queue.name) end
+  for queue in pairs(dropped) do fronts.relist(queue) end
 end
 
 -- Save what the claim has done to ready sets, lanes and fronts.
 function offers.save(took_any)
-  for _, one in ipairs(opened) do
-    if one.cursor then ready.remove_passed(one.cursor) end
+  for _, front in ipairs(opened) do
+    if front.cursor then ready.remove_passed(front.cursor) end
   end
   -- A job that expired or was cancelled during this claim may have freed a gate. The lanes are
   -- saved now, so that one which has only just been parked on that gate is found and opened.

@@ -72,7 +72,7 @@ end
 local function load_page(page, cursor)
   local ids, start = {}, #cursor.prefix + RANK_SIZE + 1
   for i = 1, cursor.exhausted and #page or #page - 1 do ids[i] = page[i]:sub(start) end
-  jobs.load(ids)
+  if ids[2] then jobs.load(ids) end
   cursor.ids = ids
 end
 

@@ -6,7 +6,8 @@ local keys = require('keys')
 local asked = call.args.scope
 local scope = {root = asked.root, order = asked.order}
 
-local names, queues = call.set_of(asked.names), asked.queues and call.set_of(asked.queues)
+local names = asked.names and call.set_of(asked.names)
+local queues = asked.queues and call.set_of(asked.queues)
 local rooms, caps, served = {}, {}, {}
 
 for _, cap in ipairs(asked.caps) do
@@ -37,6 +38,13 @@ function scope.room(queue)
   return rooms[queue]
 end
 
+local kept_names = keys.names(call.args.worker)
+
+local function has_name(name)
+  if names then return names[name] end
+  return redis.call('SISMEMBER', kept_names, name) == 1
+end
+
 local function may_take(reserved_for)
   return not reserved_for or reserved_for == call.args.worker
     or not redis.call('ZSCORE', keys.leases, reserved_for)
@@ -50,7 +58,7 @@ function scope.allowance(subqueue)
   local found = served[subqueue]
   if found == nil then
     local queue, name, reserved_for = unpack(cjson.decode(subqueue))
-    found = names[name] and may_take(reserved_for)
+    found = has_name(name) and may_take(reserved_for)
       and {queue = queue, room = scope.room(queue), cap = caps[name] or NO_CAP} or false
     served[subqueue] = found
   end

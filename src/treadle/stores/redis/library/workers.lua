@@ -38,6 +38,17 @@ function workers.revoked(worker, active)
   return revoked
 end
 
+-- Keep a worker's job names under an id, if they are given. Returns whether those of that id are
+-- kept. The id is in the set too, after a NUL, which no name has.
+function workers.keep_names(worker, id, names)
+  local key = keys.names(worker)
+  if not names then return redis.call('SISMEMBER', key, '\0' .. id) == 1 end
+  redis.call('UNLINK', key)
+  require('call').spread('SADD', key, names)
+  redis.call('SADD', key, '\0' .. id)
+  return true
+end
+
 function workers.retire(worker, crashed)
   local unexpected = crashed and redis.call('SISMEMBER', keys.stopping, worker) == 0
   local verdict = unexpected and 'suspected' or 'released'
@@ -46,6 +57,7 @@ function workers.retire(worker, crashed)
   writes.put('SREM', keys.stopping, worker)
   writes.put('HDEL', keys.workers, worker)
   writes.put('HDEL', keys.replies, worker)
+  redis.call('UNLINK', keys.names(worker))
 end
 
 return workers

@@ -1,10 +1,10 @@
 #!lua flags=allow-oom
 -- Save a worker's updates, settle its outcomes, fire timers, and claim.
--- In:  worker, request (digits that rise with each call), scope (by `Scope`'s fields), free,
---      outcomes, updates, active?
--- Out: a change, of {claims, revoked, wake_in, deferred}, with the claims' payloads before its
---      events. It is `deferred` if it began a backlog. Then it claims nothing, as the jobs would
---      lie idle while the caller finishes the backlog.
+-- In:  worker, request (digits that rise with each call), free, outcomes, updates, active?, and
+--      scope (the fields of `Scope`; with a `names_id`, its names are kept, and may be left out)
+-- Out: a change, of {claims, revoked, wake_in, deferred, lacks_names}, with the claims' payloads
+--      before its events. It is `deferred` if it began a backlog. Then it claims nothing, as the
+--      jobs would lie idle while the caller finishes the backlog. Nor does it if it `lacks_names`.
 
 local call = require('call')
 local claims = require('claims')
@@ -56,13 +56,18 @@ transaction.sync()
 
 local registered, deferred = redis.call('ZSCORE', keys.leases, worker), #sweeps.begun > 0
 local taken, more = {}, false
-if registered and args.free > 0 and not deferred then
+local lacks_names = registered and args.scope.names_id and not late
+  and not require('workers').keep_names(worker, args.scope.names_id, args.scope.names)
+if registered and args.free > 0 and not (deferred or lacks_names) then
   taken, more = claims.take(worker, args.free, $CLAIM_BYTES)
 end
 local recorded, first = transaction.commit()
 
 local wake_in = more and 0 or timers.wake_in()
-local value = {revoked = revoked, deferred = deferred, wake_in = wake_in and call.exact(wake_in)}
+local value = {
+  revoked = revoked, wake_in = wake_in and call.exact(wake_in),
+  deferred = deferred, lacks_names = lacks_names or false,
+}
 if registered and not late and (taken[1] or recorded[1]) then
   local ids = {}
   for i = 1, #taken do ids[i] = taken[i].id end
