@@ -50,10 +50,12 @@ end
 function events.save()
   for state, names in pairs(finished) do
     local minute = call.exact(call.now - call.now % $MINUTE)
+    local by_name, total = keys.by_name(minute), 0
     for name, count in pairs(names) do
-      writes.increment(keys.activity, minute .. ':' .. state, count)
-      writes.increment(keys.by_name(minute), state .. ':' .. name, count)
+      writes.increment(by_name, state .. ':' .. name, count)
+      total = total + count
     end
+    writes.increment(keys.activity, minute .. ':' .. state, total)
   end
   local texts, first, time = {}, nil, call.exact(call.now)
   for i, batch in ipairs(batches) do

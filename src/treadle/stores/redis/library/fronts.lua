@@ -20,7 +20,8 @@ local raised = {} -- kind ('ungated' or 'gated') -> subqueue -> the best that ha
 local function parse(member)
   local queue, below_top, turn, seq, rest = struct.unpack(RANK, member)
   return {
-    queue = queue, subqueue = member:sub(rest), member = member,
+    queue = queue, subqueue = member:sub(rest),
+    member = member, saved_priority = TOP_PRIORITY - below_top,
     priority = TOP_PRIORITY - below_top, turn = turn, seq = seq,
     is_front = true, allowance = false, behind = false, cursor = false, -- for `offers`
   }

@@ -47,17 +47,14 @@ function offers.open_queue(name)
   return queue
 end
 
-local function heaps_of(allowance)
-  return offers.open_queue(scope.root and '' or allowance.queue)
-end
-
--- Offer an ungated ready set, which has no `gate_set`, or one run's part of a lane. Such a part
--- says nothing of the rest of the lane, so its offer leaves the lane as it is.
-local function add_ready(allowance, cursor, gate_set)
+-- Offer one run's part of a ready set. That of a lane says nothing of the rest of the lane, so its
+-- offer leaves the lane as it is.
+local function add_part(subqueue, gate_set_id, cursor)
   local priority, seq = ready.first_rank(cursor)
   if not priority then return end
-  heap.push(heaps_of(allowance)[gate_set and 'gated' or 'ungated'], {
-    allowance = allowance, cursor = cursor, gate_set = gate_set,
+  local gate_set = gate_set_id ~= '' and require('lanes').gate_set(gate_set_id)
+  heap.push(offers.open_queue('')[gate_set and 'gated' or 'ungated'], {
+    allowance = scope.allowance(subqueue), cursor = cursor, gate_set = gate_set,
     priority = priority, turn = gate_set and gate_set.turn or 0, seq = seq,
   })
 end
@@ -65,7 +62,7 @@ end
 -- The lane's jobs, and the next lane of the cursor `behind`, are read only once it is first.
 local function add_lane(allowance, lane, priority, turn, seq, behind)
   offered[lane] = true
-  heap.push(heaps_of(allowance).gated, {
+  heap.push(offers.open_queue(scope.root and '' or allowance.queue).gated, {
     allowance = allowance, lane = lane, gate_set = lane.gate_set, behind = behind,
     priority = priority, turn = turn, seq = seq,
   })
@@ -81,37 +78,39 @@ function offers.add_reopened(lane)
   if allowance then add_lane(allowance, lane, lane.priority, lane.gate_set.turn, lane.seq) end
 end
 
--- Look behind the front at the top of a heap. The first page that this reads is the subqueue's
+-- Look behind the front at the top of a heap. An ungated one becomes the offer of its ready set,
+-- and a gated one gives way to its first lane. The first page that either reads is the subqueue's
 -- likely share of the claim, and one more.
 function offers.open_front(queue, from)
   local front = from[1]
   local allowance, behind = front.allowance, front.behind
   local page_size = math.ceil(wanted / #behind.page) + 1
-  heap.pop(from)
-  if allowance.room.left <= 0 then return end
-  add_front(from, behind)
-  if allowance.cap.left <= 0 then return end
+  if allowance.room.left <= 0 then return heap.pop(from) end
+  add_front(from, behind) -- That has a later rank, so this one stays first.
+  if allowance.cap.left <= 0 then return heap.pop(from) end
   opened[#opened + 1] = front
   if from == queue.gated then
+    heap.pop(from)
     return offers.add_next_lane(allowance, require('lanes').open_cursor(front.subqueue, page_size))
   end
-  front.cursor = ready.open(front.subqueue, '', page_size)
-  add_ready(allowance, front.cursor)
+  front.is_front, front.cursor = false, ready.open(front.subqueue, '', page_size)
+  local priority, seq = ready.first_rank(front.cursor)
+  if not priority then return heap.pop(from) end
+  if priority ~= front.priority or seq ~= front.seq then
+    front.priority, front.seq = priority, seq
+    heap.sink(from)
+  end
 end
 
 local function gather_from_tree(root)
-  local function offer(subqueue, gate_set, cursor)
-    local lanes = gate_set ~= '' and require('lanes')
-    add_ready(scope.allowance(subqueue), cursor, lanes and lanes.gate_set(gate_set) or nil)
-  end
   local job = jobs.get(root)
   if job and job.state == 'queued' and scope.allowance(subqueues.of(job).id) then
-    offer(subqueues.of(job).id, ready.gate_set(job), ready.only(job))
+    add_part(subqueues.of(job).id, ready.gate_set(job), ready.only(job))
   end
   for _, subqueue in ipairs(cursors.branches(keys.tree(root), '', math.huge)) do
     if scope.allowance(subqueue) then
       for _, gate_set in ipairs(cursors.branches(keys.tree(root), subqueue .. '\0', 500)) do
-        offer(subqueue, gate_set, ready.open(subqueue, gate_set, 2, root))
+        add_part(subqueue, gate_set, ready.open(subqueue, gate_set, 2, root))
       end
     end
   end
@@ -133,7 +132,7 @@ local function correct_fronts()
       priority, turn, seq = select(2, lanes.pop(lanes.open_cursor(front.subqueue, 1)))
     end
     fronts.correct(front.cursor and 'ungated' or 'gated', front, priority, turn, seq)
-    if priority ~= front.priority then dropped[front.queue] = true end
+    if priority ~= front.saved_priority then dropped[front.queue] = true end
   end
   writes.flush()
   for queue in pairs(dropped) do fronts.relist(queue) end
