@@ -243,6 +243,10 @@ if executor := TUNING.get("sharing"):
         return table[n]
 
     @app.job(executor=executor)
+    async def from_copy(n: int, table: list[int]) -> int:
+        return table.pop()
+
+    @app.job(executor=executor)
     async def take(n: int) -> int:
         return n
 
@@ -255,7 +259,7 @@ if executor := TUNING.get("sharing"):
         table = numbers.step(20 * steps)
         if way == "indexed result":
             return total.step([take.step(table[n]) for n in range(steps)])
-        look_up = from_tuple if way == "shared tuple" else from_list
+        look_up = {"shared tuple": from_tuple, "shared list": from_list}.get(way, from_copy)
         return total.step(each(look_up, range(steps), table=table))
 
     share = shares.enqueue

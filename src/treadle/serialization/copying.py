@@ -4,7 +4,7 @@ What cannot be changed is shared, and the containers around it are copied. That 
 quicker than loading the value again, and free if the whole value is immutable.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -34,6 +34,50 @@ class Uncopyable(Exception):
 def copier(value: Any) -> Copier:
     """What makes copies of the value, which nobody may change afterwards. Raises `Uncopyable`."""
     return _copier(value) or (lambda: value)
+
+
+def lookup_copier(value: Any) -> Copier:
+    """As `copier`, for a function that only looks things up in the value, and so cannot change the
+    container itself. Only the parts that it takes out are copied."""
+    kind = type(value)
+    if kind not in (list, dict, set) or not (kind is list or _are_immutable(value)):
+        return copier(value)
+    if kind is dict and (inner := _mutable(value, value.values())):
+        return partial(_DictView, value, dict(inner))
+    if kind is list and (inner := _mutable(range(len(value)), value)):
+        return partial(_ListView, value, dict(inner))
+    return lambda: value
+
+
+class _View:
+    """A container whose mutable parts are each copied when they are first taken."""
+
+    def __init__(self, container: Any, copiers: Mapping[Any, Copier]) -> None:
+        self._container, self._copiers = container, copiers
+        self._copies: dict[Any, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._container)
+
+    def _part(self, key: Any) -> Any:
+        if key not in self._copies and (copy := self._copiers.get(key)):
+            self._copies[key] = copy()
+        return self._copies.get(key, self._container[key])
+
+
+class _DictView(_View, Mapping[Any, Any]):
+    def __getitem__(self, key: Any) -> Any:
+        return self._part(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._container
+
+
+class _ListView(_View, Sequence[Any]):
+    def __getitem__(self, index: Any) -> Any:
+        self._container[index]  # It raises what a list does.
+        at = range(len(self))[index]
+        return list(map(self._part, at)) if isinstance(at, range) else self._part(at)
 
 
 def _copier(value: Any) -> Copier | None:

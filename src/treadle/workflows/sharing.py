@@ -8,10 +8,12 @@ from pydantic_core import from_json
 
 from treadle.jobs.spec import Spec
 from treadle.model.records import Claim
-from treadle.serialization.copying import Copier, Uncopyable, copier
+from treadle.model.states import Kind
+from treadle.serialization.copying import Copier, Uncopyable, copier, lookup_copier
 from treadle.serialization.signature import Arguments
 from treadle.stores import Store
 from treadle.support.errors import StoreUnavailable
+from treadle.workflows.lookups import only_looks_up
 from treadle.workflows.references import MAX_COPY, is_reference
 from treadle.workflows.results import load_arguments
 
@@ -37,9 +39,19 @@ class Shared:
                 load = partial(load_arguments, self._document, spec, self._store, specs)
                 loaded = load()
                 try:
-                    copy = self._copiers[spec] = copier(loaded)
+                    copy = self._copiers[spec] = _copier_for(spec, loaded)
                 except Uncopyable:
                     self._copiers[spec] = load
                     return loaded
         arguments: Arguments = copy()
         return arguments
+
+
+def _copier_for(spec: Spec, arguments: Arguments) -> Copier:
+    # The arguments of other jobs also go elsewhere than to their functions.
+    is_plain = spec.kind is Kind.JOB and not (spec.is_remote or spec.is_batch)
+    copiers = {
+        name: (lookup_copier if is_plain and only_looks_up(spec.function, name) else copier)(value)
+        for name, value in arguments.items()
+    }
+    return lambda: {name: copy() for name, copy in copiers.items()}
