@@ -132,10 +132,10 @@ CREATE OR REPLACE FUNCTION own_transaction() RETURNS text LANGUAGE sql AS $$
             WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
 $$;
 
--- A larger request tends to leave more changes to the counts, so it is likelier to fold them.
-CREATE OR REPLACE FUNCTION fold_now_and_then(known_format int, bytes int) RETURNS text
+-- A larger batch tends to leave more changes to the counts, so it is likelier to fold them.
+CREATE OR REPLACE FUNCTION fold_now_and_then(known_format int, packed bytea) RETURNS text
 LANGUAGE sql AS $$
-    SELECT CASE WHEN random() * 256 < least(1 + bytes / 4096, 16)
+    SELECT CASE WHEN random() * 256 < least(1 + coalesce(length(packed), 0) / 4096, 16)
         AND pg_current_xact_id_if_assigned() IS NOT NULL
     THEN {schema}.dispatch(known_format, 'fold', NULL, NULL) END
 $$;
@@ -159,9 +159,7 @@ BEGIN
     reply := convert_to({schema}.dispatch(
         known_format, operation, convert_from(arguments, 'UTF8')::jsonb, clock, packed
     ), 'UTF8');
-    ignored := {schema}.fold_now_and_then(
-        known_format, length(arguments) + coalesce(length(packed), 0)
-    );
+    ignored := {schema}.fold_now_and_then(known_format, packed);
     ignored := {schema}.send_keepalive();  -- A large commit takes a while too.
     hints := current_setting('treadle.hints', true);
     IF current_setting('treadle.client_commits', true) IS DISTINCT FROM 'on' THEN

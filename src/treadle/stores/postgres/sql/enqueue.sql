@@ -29,7 +29,7 @@ BEGIN
         FROM generate_series(1, n) i GROUP BY 2, 3;
     END IF;
     PERFORM record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now), wake_workers(),
-        fold_now_and_then(known_format, length(packed));
+        fold_now_and_then(known_format, packed);
 END $$;
 
 -- Inserts the jobs of each batch. Each is a `NewJob`, or a `FlatStep`, which begins with the same
