@@ -27,7 +27,6 @@ from treadle.stores.postgres.wire import (
     Deadline,
     ask,
     connect,
-    decode,
     encode,
     is_read_only,
 )
@@ -51,7 +50,7 @@ class Database:
         self._create = create
         self._clock = clock
         self._operate = f"CALL {schema.name}.operate({FORMAT}, $1, $2, $3, $4, $5, NULL)".encode()
-        self._enqueue_plain = f"SELECT {schema.name}.enqueue_plain({FORMAT}, $1, $2)".encode()
+        self._enqueue_plain = f"SELECT {schema.name}.enqueue_plain({FORMAT}, $1, $2, $3)".encode()
         self._reached = False
         self._start(source.pool)
 
@@ -72,9 +71,9 @@ class Database:
     def time(self) -> int | None:
         return self._clock() if self._clock else None
 
-    def call(self, operation: str, arguments: Mapping[str, object]) -> Any:
+    def call(self, operation: str, arguments: Mapping[str, object]) -> bytes:
         request = encode(arguments)
-        return decode(self.repeat(operation, lambda: request))
+        return self.repeat(operation, lambda: request)
 
     def repeat(
         self,
@@ -101,12 +100,13 @@ class Database:
 
         return self._run(operation, use)
 
-    def enqueue_plain(self, packed: bytes) -> bool:
+    def enqueue_plain(self, packed: bytes, payloads: bytes) -> bool:
         """False if it is a repeat, or if a later format lacks the function. Nothing is stored."""
 
         def use(connection: Connection, deadline: Deadline) -> bool:
+            values = (packed, payloads, self._clock_value())
             try:
-                ask(connection, deadline, self._enqueue_plain, (packed, self._clock_value()))
+                ask(connection, deadline, self._enqueue_plain, values)
             except (UniqueViolation, UndefinedFunction):
                 return False
             return True

@@ -30,7 +30,8 @@ from treadle.model.records import (
 from treadle.model.time import Micros
 from treadle.stores.contract import Store
 from treadle.stores.postgres.database import Database
-from treadle.stores.postgres.packing import events_in
+from treadle.stores.postgres.packing import endings_in, events_in
+from treadle.stores.postgres.wire import decode, decode_with_texts
 from treadle.stores.support import bad_cursor, cursor_expired, entries_of, position_of
 from treadle.support.errors import CursorExpired
 
@@ -43,15 +44,15 @@ class PostgresReader(Store):
     _database: Database
 
     def _call(self, operation: str, /, **arguments: object) -> Any:
-        return self._database.call(operation, arguments)
+        return decode(self._database.call(operation, arguments))
 
-    def _pages(self, operation: str, reply: Any, **arguments: object) -> Iterator[Any]:
+    def _records(self, reply: Any, largest: int | None) -> Iterator[Record]:
         """A reply stops at a size, and lists the ids left. Yield its rows, and ask for the rest."""
         rows, left = reply
-        yield from rows
+        yield from map(_record, rows)
         while left:
-            rows, left = self._call(operation, ids=left, **arguments)
-            yield from rows
+            rows, left = self._call("get", ids=left, largest=largest)
+            yield from map(_record, rows)
 
     def now(self) -> Micros:
         given = self._database.time()
@@ -59,15 +60,20 @@ class PostgresReader(Store):
 
     def get(self, ids: Sequence[str], largest: int | None = None) -> list[Record]:
         reply = self._call("get", ids=list(ids), largest=largest)
-        return list(map(_record, self._pages("get", reply, largest=largest)))
+        return list(self._records(reply, largest))
 
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
-        reply = self._call("endings", ids=list(ids), largest=largest)
-        return list(map(Ending._make, self._pages("endings", reply, largest=largest)))
+        found: list[Ending] = []
+        left = list(ids)
+        while left:
+            reply = self._database.call("endings", {"ids": left, "largest": largest})
+            (rows, left), results = decode_with_texts(reply)
+            found += endings_in(rows, results)
+        return found
 
     def find(self, query: Query, largest: int | None = None) -> Listing:
         reply, cursor = self._call("find", query=_fields(query), largest=largest)
-        return Listing(list(map(_record, self._pages("get", reply, largest=largest))), cursor)
+        return Listing(list(self._records(reply, largest)), cursor)
 
     def scan(self, scan: Scan) -> Scanned:
         found, reached = self._call("scan", **scan._asdict() | {"query": _fields(scan.query)})

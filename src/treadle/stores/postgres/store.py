@@ -30,6 +30,8 @@ from treadle.stores.listener import Hear, Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
 from treadle.stores.postgres.packing import (
+    Attachments,
+    any_job,
     claims_in,
     events_in,
     names_in_scope,
@@ -40,7 +42,7 @@ from treadle.stores.postgres.reader import PostgresReader, origin_and_snapshot
 from treadle.stores.postgres.schema import ORDER_HEEDED, Schema
 from treadle.stores.postgres.source import Source
 from treadle.stores.postgres.wakeups import Notifications
-from treadle.stores.postgres.wire import SEPARATOR, Deadline, decode, encode
+from treadle.stores.postgres.wire import Deadline, decode, decode_with_texts, encode
 from treadle.stores.support import receipts_for
 from treadle.support.batching import batches
 from treadle.support.errors import StoreUnavailable
@@ -71,10 +73,12 @@ class PostgresStore(PostgresReader):
         return self._enqueue(jobs, yields=True)
 
     def _enqueue(self, jobs: Sequence[NewJob], *, yields: bool) -> list[Receipt] | None:
-        if (packed := plain_jobs(jobs)) and self._database.enqueue_plain(packed):
+        if (plain := plain_jobs(jobs)) and self._database.enqueue_plain(*plain):
             return receipts_for(jobs, ())
-        request = encode({"jobs": jobs})
-        reply = self._database.repeat("enqueue", lambda: request, yields=yields)
+        attachments = Attachments()
+        request = encode({"jobs": [any_job(job, attachments) for job in jobs]})
+        packed = attachments.packed()
+        reply = self._database.repeat("enqueue", lambda: request, packed, yields=yields)
         return _receipts(jobs, decode(reply)) if reply else None
 
     def enqueue_within(self, connection: object, jobs: Sequence[NewJob]) -> Any:
@@ -137,14 +141,15 @@ class PostgresStore(PostgresReader):
         updates: Sequence[ProgressUpdate] = (),
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
-        reported, packed = reports(outcomes)
+        attachments = Attachments()
         arguments = encode({
             "worker": worker, "free": free, "queues": scope.queues, "root": scope.root,
             "order": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
-            "routine_events": scope.routine_events, "outcomes": reported, "updates": updates,
-            "active": active, "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
+            "routine_events": scope.routine_events, "updates": updates, "active": active,
+            **reports(outcomes, attachments),
+            "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
         })  # fmt: skip
-        if len(arguments) > MOST_BYTES and (half := len(outcomes) // 2):
+        if len(arguments) + attachments.size > MOST_BYTES and (half := len(outcomes) // 2):
             first = self.exchange(worker, scope, 0, outcomes[:half], updates)
             rest = self.exchange(worker, scope, free, outcomes[half:], (), active)
             return rest._replace(events=[*first.events, *rest.events])
@@ -156,9 +161,8 @@ class PostgresStore(PostgresReader):
             rest = b'"names":%s,"first_call":%d,"this_call":%d}' % (names, calls[0], calls[-1])
             return b"%s,%s" % (arguments[:-1], rest)
 
-        reply = self._database.repeat("exchange", numbered, packed)
-        head, _, payloads = reply.partition(SEPARATOR.encode())
-        claims, revoked, events, wake_in = decode(head)
+        reply = self._database.repeat("exchange", numbered, attachments.packed())
+        (claims, revoked, events, wake_in), payloads = decode_with_texts(reply)
         return Exchanged(
             claims_in(claims, payloads),
             [(job_id, token) for job_id, token in revoked or ()],

@@ -9,8 +9,9 @@ import select
 import threading
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import psycopg
@@ -35,7 +36,8 @@ _BINARY = pq.Format.BINARY
 
 SEPARATOR = "\x1f"
 """No JSON has this character, unless it is escaped."""
-_MOST_PACKED = 64 * 2**20
+MOST_PACKED = 64 * 2**20
+"""Beyond this size texts go in the JSON, which the server refuses clearly if it is too large."""
 
 # PostgreSQL's text cannot hold NUL. So it is stored as U+0001 U+0002, and U+0001 as two of itself.
 _STORED = {rb"\u0000": rb"\u0001\u0002", rb"\u0001": rb"\u0001\u0001"}
@@ -50,17 +52,27 @@ def decode(data: bytes) -> Any:
     return from_json(_swap(data or b"null", rb"\\\\|\\u0001\\u000[12]", _GIVEN))
 
 
+def decode_with_texts(reply: bytes) -> tuple[Any, bytes]:
+    """A reply's JSON, and the texts that follow it end to end."""
+    head, _, texts = reply.partition(SEPARATOR.encode())
+    return decode(head), texts
+
+
+def cut(texts: bytes, sizes: Iterable[int]) -> list[str]:
+    """Part the texts that followed a reply's JSON."""
+    view = memoryview(texts)
+    parts = [str(view[a:b], "utf-8") for a, b in pairwise(accumulate(sizes, initial=0))]
+    if b"\1" not in texts:
+        return parts
+    return [re.sub("\1(.)", lambda pair: pair[1].replace("\2", "\0"), part) for part in parts]
+
+
 def pack(texts: Sequence[str]) -> bytes | None:
-    """Join texts for the server's `unpacked`. `None` if they must go as JSON."""
+    """Join texts for the server's `unpacked`. `None` if they must go in the JSON."""
     joined = SEPARATOR.join(texts)
-    if len(joined) > _MOST_PACKED or "\0" in joined or "\1" in joined:
+    if not joined or len(joined) > MOST_PACKED or "\0" in joined or "\1" in joined:
         return None
     return joined.encode() if joined.count(SEPARATOR) == len(texts) - 1 else None
-
-
-def unescaped(stored: str) -> str:
-    """A text that came beside a reply's JSON, as it was given."""
-    return re.sub("\1([\1\2])", lambda found: found[1].replace("\2", "\0"), stored)
 
 
 def _swap(data: bytes, pattern: bytes, swaps: dict[bytes, bytes]) -> bytes:

@@ -60,6 +60,13 @@ CREATE OR REPLACE FUNCTION unpacked(packed bytea) RETURNS text[] LANGUAGE sql ST
     SELECT string_to_array(convert_from(packed, 'UTF8') COLLATE "C", {SEPARATOR})
 $$;
 
+-- A large payload or result is one of those texts, and the JSON has only its place among them.
+CREATE OR REPLACE FUNCTION document_in(fields jsonb, place int, attached text[]) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN attached IS NOT NULL AND jsonb_typeof(fields->place) = 'number'
+        THEN attached[(fields->place)::int] ELSE fields->>place END
+$$;
+
 CREATE OR REPLACE FUNCTION passes(state text, optional bool) RETURNS bool
 LANGUAGE sql IMMUTABLE AS $$
     SELECT state IN ('succeeded', 'skipped') OR optional AND state IN ('failed', 'expired')

@@ -1,6 +1,7 @@
 -- The entry point. Every operation is one call, with its arguments as a JSON object, `a`, and a
--- JSON reply. Later formats must keep the signatures of `dispatch` and `operate`, so that an older
--- process is told why it is refused.
+-- JSON reply. Documents may come beside the one, in `packed`, and follow the other. Later formats
+-- must keep the signatures of `dispatch` and `operate`, so that an older process is told why it is
+-- refused.
 --
 -- Locks are taken in this order, and held until the commit:
 --
@@ -34,7 +35,7 @@ DECLARE
     ignored text := check_format(known_format);
 BEGIN
     CASE operation
-    WHEN 'enqueue' THEN RETURN enqueue(a->'jobs', now);
+    WHEN 'enqueue' THEN RETURN enqueue(a->'jobs', unpacked(packed), now);
     WHEN 'exchange' THEN RETURN exchange(a, unpacked(packed), clock);
     WHEN 'endings' THEN RETURN read_endings(texts(a->'ids'), (a->>'largest')::bigint);
     WHEN 'events' THEN RETURN read_events(

@@ -151,7 +151,7 @@ BEGIN
         ), now);
     END IF;
     IF change->{DocumentChange.jobs} <> '[]' THEN
-        PERFORM enqueue(change->{DocumentChange.jobs}, now);
+        PERFORM enqueue(change->{DocumentChange.jobs}, NULL, now);
     END IF;
     IF change->{DocumentChange.result} <> 'null' THEN
         PERFORM succeed(change->>{DocumentChange.owner}, change->>{DocumentChange.result}, now);

@@ -1,42 +1,50 @@
 -- Enqueueing. It may run inside a caller's transaction, of any length and isolation level, so it
 -- only appends, and locks nothing but its own unique keys and the unstarted job that it debounces.
 
--- Inserts plain jobs that are due now, and have no key, gate, expiry or reservation. `packed` has
--- all their ids, then their names, queues, priorities, payloads and options.
+-- Inserts jobs of `Kind.JOB` that are due now, and have no key, gate, expiry or reservation.
+-- `packed` has all their ids, then their names, queues, priorities and options.
 --
 -- It is called by itself, since `operate` would take as long again over a single job, and nothing
 -- here reads jobs or waits for a lock. A repeat raises `unique_violation`, and is for `enqueue`.
-CREATE OR REPLACE FUNCTION enqueue_plain(known_format int, packed bytea, clock bigint) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan AS $$
+CREATE OR REPLACE FUNCTION enqueue_plain(
+    known_format int, packed bytea, payloads bytea, clock bigint
+) RETURNS void LANGUAGE plpgsql
+SET search_path FROM CURRENT
+SET plan_cache_mode = force_generic_plan
+AS $$
 DECLARE
     now bigint := time_by(clock);
     fields text[] := unpacked(packed);
-    n int := cardinality(fields) / 6;
+    n int := cardinality(fields) / 5;
+    ignored text;  -- An assignment is quicker than PERFORM.
 BEGIN
-    PERFORM check_format(known_format), own_transaction();
+    ignored := check_format(known_format);
+    ignored := own_transaction();
     INSERT INTO jobs (
-        id, name, queue, priority, payload, options, kind, phase, state, lane, enqueued_at, run_at,
+        id, name, queue, priority, options, payload, kind, phase, state, lane, enqueued_at, run_at,
         blockers, optional, ends_run
     )
     SELECT fields[i], fields[n + i], fields[2 * n + i], fields[3 * n + i]::bigint,
-        fields[4 * n + i], nullif(fields[5 * n + i], ''), 'job', 'run', 'queued',
+        nullif(fields[4 * n + i], ''), payload, 'job', 'run', 'queued',
         subqueue_of(fields[2 * n + i], fields[n + i], NULL), now, now, 0, false, false
-    FROM (SELECT generate_series(1, n)) places (i) WHERE keepalive(i);
+    FROM (SELECT generate_series(1, n), unnest(unpacked(payloads))) given (i, payload)
+    WHERE keepalive(i);
     IF n = 1 THEN  -- Getting ready to group would be a sixth of the work.
         INSERT INTO count_changes VALUES ('queued', fields[3], fields[2], 1);
     ELSE
         INSERT INTO count_changes SELECT 'queued', fields[2 * n + i], fields[n + i], count(*)
         FROM generate_series(1, n) i GROUP BY 2, 3;
     END IF;
-    PERFORM record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now), wake_workers(),
-        fold_now_and_then(known_format, packed);
+    ignored := record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now);
+    ignored := wake_workers();
+    ignored := fold_now_and_then(known_format, packed);
 END $$;
 
 -- Inserts the jobs of each batch. Each is a `NewJob`, or a `FlatStep`, which begins with the same
 -- fields; the other arrays then tell of the batch's run. A job whose id is already stored is a
 -- repeat, and is left out.
 CREATE OR REPLACE FUNCTION insert_jobs(
-    batches jsonb[], run_ids text[], root_ids text[], reservers text[], now bigint
+    batches jsonb[], run_ids text[], root_ids text[], reservers text[], attached text[], now bigint
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     recorded text[][];
@@ -67,7 +75,8 @@ BEGIN
             expires_in, gates, phase, blockers, state, deadline, reserved_for, lane, wake_at
         )
         SELECT job->>{NewJob.id}, name, queue, (job->{NewJob.priority})::bigint,
-            job->>{NewJob.payload}, job->>{NewJob.options}, job->>{NewJob.kind},
+            document_in(job, {NewJob.payload}, attached), job->>{NewJob.options},
+            job->>{NewJob.kind},
             nullif(job->{NewJob.unique}, 'null'), job->>{FlatStep.step},
             nullif(job->{FlatStep.upstreams}, '[]'), (job->{FlatStep.optional})::bool IS TRUE,
             (job->{FlatStep.ends_run})::bool IS TRUE, nullif(job->{FlatStep.dependents}, '[]'),
@@ -94,18 +103,19 @@ END $$;
 
 -- Inserts the jobs whose unique keys are free. For each of the others, the reply maps its position
 -- in `batch` to the id of the job that holds its key.
-CREATE OR REPLACE FUNCTION enqueue(batch jsonb, now bigint) RETURNS json LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION enqueue(batch jsonb, attached text[], now bigint) RETURNS json
+LANGUAGE plpgsql AS $$
 DECLARE
     holders jsonb;
     repeated record;
 BEGIN
     IF NOT batch @? 'strict $[*][{NewJob.unique}] ? (@.type() == "array")' THEN
-        PERFORM insert_jobs(ARRAY[batch], NULL, NULL, NULL, now);
+        PERFORM insert_jobs(ARRAY[batch], NULL, NULL, NULL, attached, now);
         RETURN '{}';
     END IF;
 
     holders := take_keys(batch, now);
-    PERFORM insert_jobs(ARRAY[jsonb_agg(job)], NULL, NULL, NULL, now)
+    PERFORM insert_jobs(ARRAY[jsonb_agg(job)], NULL, NULL, NULL, attached, now)
     FROM jsonb_array_elements(batch) WITH ORDINALITY list (job, place)
     WHERE NOT holders ? (place - 1)::text;
     FOR repeated IN
@@ -114,7 +124,7 @@ BEGIN
         WHERE batch->place::int->{NewJob.unique}->>{Unique.mode} = 'trailing'
         ORDER BY holder, place::int DESC
     LOOP
-        PERFORM debounce(repeated.holder, repeated.job, now);
+        PERFORM debounce(repeated.holder, repeated.job, attached, now);
     END LOOP;
     RETURN holders::json;
 END $$;
@@ -199,12 +209,12 @@ EXCEPTION WHEN no_data_found THEN
     RETURN false;
 END $$;
 
-CREATE OR REPLACE FUNCTION debounce(holder text, job jsonb, now bigint) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION debounce(holder text, job jsonb, attached text[], now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM withdraw(ARRAY(SELECT ctid FROM jobs WHERE id = holder));
     UPDATE jobs SET
-        payload = job->>{NewJob.payload}, options = job->>{NewJob.options},
+        payload = document_in(job, {NewJob.payload}, attached), options = job->>{NewJob.options},
         gates = nullif(job->{NewJob.gates}, '[]'),
         run_at = least(
             coalesce((job->>{NewJob.at})::bigint, now + (job->{NewJob.delay})::bigint),

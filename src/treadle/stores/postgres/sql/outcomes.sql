@@ -33,8 +33,8 @@ BEGIN
     PERFORM record(recorded, now);
 END $$;
 
-CREATE OR REPLACE FUNCTION settle(worker_id text, outcomes jsonb, now bigint) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION settle(worker_id text, outcomes jsonb, attached text[], now bigint)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     batch jsonb[] := ARRAY(SELECT jsonb_array_elements(outcomes));
     done int := 0;
@@ -56,20 +56,21 @@ BEGIN
             ORDER BY place
         LOOP
             resting := resting
-                || settle_together(worker_id, batch[done + 1 : closer.place - 1], now);
+                || settle_together(worker_id, batch[done + 1 : closer.place - 1], attached, now);
             SELECT parent INTO ended_run FROM jobs j
             WHERE id = closer.outcome->>{ClaimOutcome.id}
                 AND closer.outcome->>{ClaimOutcome.verdict} = 'succeeded'
                 AND (NOT closing AND state = 'running') IS TRUE
                 AND is_claimed_by(j, worker_id, (closer.outcome->{ClaimOutcome.token})::bigint);
-            resting := resting || settle_together(worker_id, ARRAY[closer.outcome], now);
+            resting := resting || settle_together(worker_id, ARRAY[closer.outcome], attached, now);
             IF ended_run IS NOT NULL THEN
                 resting := resting || end_early(ended_run, now);
             END IF;
             done := closer.place;
         END LOOP;
     END IF;
-    PERFORM pass_on(resting || settle_together(worker_id, batch[done + 1 :], now), now);
+    resting := resting || settle_together(worker_id, batch[done + 1 :], attached, now);
+    PERFORM pass_on(resting, now);
 END $$;
 
 -- Settles the successes of jobs on their first claims. None is a step or has steps, so they need no
@@ -98,8 +99,9 @@ BEGIN
     END IF;
     IF ended.ids IS NULL OR cardinality(ended.ids) < cardinality(ids) THEN
         PERFORM settle_together(worker_id, ARRAY(
-            SELECT jsonb_build_array(unnest(ids), 1, 'succeeded', unnest(results))
-        ), now);
+            SELECT jsonb_build_array(id, 1, 'succeeded', place)
+            FROM unnest(ids) WITH ORDINALITY list (id, place)
+        ), results, now);
     END IF;
 END $$;
 
@@ -120,8 +122,9 @@ CREATE OR REPLACE FUNCTION starts_no_work(outcome jsonb) RETURNS bool LANGUAGE s
 $$;
 
 -- Settles outcomes that do not affect each other, with one statement for each verdict.
-CREATE OR REPLACE FUNCTION settle_together(worker_id text, batch jsonb[], now bigint)
-RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION settle_together(
+    worker_id text, batch jsonb[], attached text[], now bigint
+) RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     endings ending[];
     reports report[];
@@ -153,8 +156,10 @@ BEGIN
             WHEN 'stopped' THEN (ctid, 'cancelled', cancelling, NULL, NULL, NULL)::ending
             WHEN 'lost' THEN (ctid, 'failed', {Reason.CRASHED}, NULL, NULL, NULL)::ending
             ELSE (
-                ctid, verdict, outcome->>{ClaimOutcome.reason}, outcome->>{ClaimOutcome.result},
-                outcome->>{ClaimOutcome.error}, outcome->>{ClaimOutcome.payload}
+                ctid, verdict, outcome->>{ClaimOutcome.reason},
+                document_in(outcome, {ClaimOutcome.result}, attached),
+                outcome->>{ClaimOutcome.error},
+                document_in(outcome, {ClaimOutcome.payload}, attached)
             )::ending
         END) FILTER (WHERE ends),
         array_agg((ctid, id, verdict, outcome)::report) FILTER (WHERE NOT ends)
@@ -162,6 +167,9 @@ BEGIN
         LATERAL (SELECT verdict IN {FINISHED} OR verdict IN ('closed', 'stopped', 'lost'))
             it (ends);
 
+    IF reports IS NULL THEN
+        RETURN finish(endings, true, now);
+    END IF;
     PERFORM send_keepalive();
     resting := finish(endings, true, now);
     -- Runs that wait come last, since they change other rows, and so those rows' `ctid`s.
@@ -178,12 +186,12 @@ BEGIN
             UPDATE jobs j SET
                 claimed = false, phase = 'run', crashes = 0, suspicion = 0,
                 run_at = now + (r.outcome->{ClaimOutcome.delay})::bigint,
-                payload = r.outcome->>{ClaimOutcome.payload},
+                payload = document_in(r.outcome, {ClaimOutcome.payload}, attached),
                 gates = nullif(r.outcome->{ClaimOutcome.gates}, '[]')
             FROM unnest(reports) r WHERE j.ctid = r.at;
         WHEN 'retry' THEN PERFORM retry(reports, now);
         WHEN 'expanded', 'resumed', 'extended' THEN
-            resting := resting || await_steps(reports, now);
+            resting := resting || await_steps(reports, attached, now);
             CONTINUE;
         WHEN 'snoozed', 'released', 'unstarted', 'crashed', 'suspected' THEN
             PERFORM hand_back(reports, now);
@@ -258,7 +266,7 @@ BEGIN
 END $$;
 
 -- Makes runs wait for their steps.
-CREATE OR REPLACE FUNCTION await_steps(reports report[], now bigint) RETURNS text[]
+CREATE OR REPLACE FUNCTION await_steps(reports report[], attached text[], now bigint) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     r report;
@@ -311,7 +319,7 @@ BEGIN
     -- One statement inserts the steps of all the runs.
     PERFORM send_keepalive(), insert_jobs(
         array_agg(given.outcome->{ClaimOutcome.expansion}->{Expansion.steps}), array_agg(j.id),
-        array_agg(coalesce(j.root, j.id)), array_agg(j.reserved_for), now
+        array_agg(coalesce(j.root, j.id)), array_agg(j.reserved_for), attached, now
     ) FROM unnest(reports) given,
         LATERAL (SELECT id, root, reserved_for FROM jobs WHERE id = given.id OFFSET 0) j;
     FOREACH r IN ARRAY reports LOOP

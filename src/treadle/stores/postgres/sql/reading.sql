@@ -31,30 +31,36 @@ BEGIN
     RETURN json_build_array(records, NULL);
 END $$;
 
--- Replies as `read_records` does.
-CREATE OR REPLACE FUNCTION read_endings(ids text[], largest bigint) RETURNS json
+-- Replies as `read_records` does, and then with the results, end to end. In place of its result, an
+-- ending says whether that is among them.
+CREATE OR REPLACE FUNCTION read_endings(ids text[], largest bigint) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     next record;
     endings json[] := '{}';
+    results text[] := '{}';
     bytes bigint := 0;
+    left_over text[];
 BEGIN
     FOR next IN
-        SELECT place::int, ending FROM unnest(ids) WITH ORDINALITY asked (wanted, place), LATERAL (
+        SELECT place::int, j.* FROM unnest(ids) WITH ORDINALITY asked (wanted, place), LATERAL (
             SELECT json_build_array(
-                id, name, kind, state, reason, step, optional, ends_run, finished_at,
-                CASE WHEN octet_length(result) > largest THEN NULL ELSE result END, error,
+                id, name, kind, state, reason, step, optional, ends_run, finished_at, fits, error,
                 coalesce(octet_length(result), 0), queue
-            ) AS ending FROM jobs WHERE id = wanted OFFSET 0
+            ) AS ending, CASE WHEN fits THEN result ELSE '' END AS result
+            FROM jobs, LATERAL (SELECT octet_length(result) <= coalesce(largest, 1 << 30)) it (fits)
+            WHERE id = wanted OFFSET 0
         ) j WHERE keepalive(place)
     LOOP
         IF bytes >= {CLAIM_BYTES} THEN
-            RETURN json_build_array(endings, ids[next.place:]);
+            left_over := ids[next.place:];
+            EXIT;
         END IF;
         endings := array_append(endings, next.ending);
-        bytes := bytes + octet_length(next.ending::text);
+        results := array_append(results, next.result);
+        bytes := bytes + octet_length(next.ending::text) + octet_length(next.result);
     END LOOP;
-    RETURN json_build_array(endings, NULL);
+    RETURN concat(json_build_array(endings, left_over), {SEPARATOR}, array_to_string(results, ''));
 END $$;
 
 CREATE OR REPLACE FUNCTION count_steps(expansion text) RETURNS json LANGUAGE plpgsql STABLE AS $$

@@ -5,11 +5,11 @@
 -- `first_call`. The replies to earlier tries were lost, so what they claimed is released. A try
 -- that arrives late, after the worker has given up on it, leaves later tries' claims alone.
 --
--- `successes` has the ids of plain jobs that have succeeded, and then their results.
-CREATE OR REPLACE FUNCTION exchange(a jsonb, successes text[], clock bigint) RETURNS text
+-- `succeeded` has the outcomes for `settle_plain`, whose results are the first that are `attached`.
+CREATE OR REPLACE FUNCTION exchange(a jsonb, attached text[], clock bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
-    succeeded text[] := successes[: cardinality(successes) / 2];
+    succeeded text[] := string_to_array(a->>'succeeded', ' ');
     worker_id text := a->>'worker';
     outcomes jsonb := a->'outcomes';
     updates jsonb := a->'updates';
@@ -45,13 +45,13 @@ BEGIN
         feedback := CASE WHEN feedback IS NOT NULL THEN heeded(worker_id, feedback) END;
     END IF;
     IF outcomes <> '[]' THEN
-        PERFORM settle(worker_id, outcomes, now);
+        PERFORM settle(worker_id, outcomes, attached, now);
     END IF;
     IF strays IS NOT NULL THEN
-        PERFORM settle(worker_id, strays, now);
+        PERFORM settle(worker_id, strays, NULL, now);
     END IF;
     IF succeeded <> '{}' THEN
-        PERFORM settle_plain(worker_id, succeeded, successes[cardinality(succeeded) + 1 :], now);
+        PERFORM settle_plain(worker_id, succeeded, attached, now);
     END IF;
     IF outcomes <> '[]' OR strays IS NOT NULL OR succeeded <> '{}' THEN
         PERFORM wake_for_room();
@@ -120,7 +120,7 @@ BEGIN
         ) judged (verdict)
         WHERE claimed AND worker = ANY (worker_ids) GROUP BY worker
     LOOP
-        PERFORM settle(gone.worker, gone.outcomes, now), wake_for_room();
+        PERFORM settle(gone.worker, gone.outcomes, NULL, now), wake_for_room();
     END LOOP;
     DELETE FROM worker_leases WHERE id = ANY (worker_ids);
 END $$;

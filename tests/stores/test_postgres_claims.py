@@ -1,0 +1,89 @@
+"""A claim is right, and reads few rows, among many names and queues and behind others' jobs."""
+
+import psycopg
+import pytest
+
+from tests.stores.kit import Worker, ids, job, slots
+from tests.support.waiting import eventually
+from treadle.stores import open_store
+
+pytestmark = [pytest.mark.stores("postgres"), pytest.mark.usefixtures("kind")]
+
+MANY = 1000
+READS = """
+    SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s AND relname = 'jobs'
+"""
+BACKLOGS = {
+    "many names": lambda n: {"name": f"work{n}"},
+    "many queues": lambda n: {"queue": f"q{n:04}"},
+    "many urgent queues": lambda n: {"queue": f"q{n:04}", "priority": 5},
+    "another name": lambda n: {"name": "unknown"},
+    "another name at many priorities": lambda n: {"name": "unknown", "queue": "q", "priority": n},
+    "a paused queue": lambda n: {"queue": "paused", "priority": n},
+    "a reservation": lambda n: {"reserved_for": "other"},
+}
+
+
+@pytest.mark.parametrize("fields", BACKLOGS.values(), ids=BACKLOGS)
+def test_a_claim_does_not_read_through_the_backlog(url, namespace, clock, fields):
+    store = open_store(f"{url}?application_name={namespace}", namespace, clock=clock)
+    Worker(store, "other")
+    worker = Worker(store, names=["work", *(f"work{n}" for n in range(MANY))])
+    store.pause_queue("paused", True)
+    store.enqueue([job(f"j{n}", **fields(n)) for n in range(MANY)])
+    store.enqueue([job(f"last{n}") for n in range(8)])
+    assert len(store.exchange(worker.id, worker.scope, 8).claims) == 8
+    store.close()
+    with psycopg.connect(url, autocommit=True) as admin:
+        if admin.info.server_version < 150_000:
+            pytest.skip("before PostgreSQL 15, the counts of rows read come with a delay")
+        # A backend reports its reads as it exits.
+        backends = "SELECT 1 FROM pg_stat_activity WHERE application_name = %s"
+        eventually(lambda: not admin.execute(backends, [namespace]).fetchall())
+        assert 0 < admin.execute(READS, [namespace]).fetchone()[0] < MANY / 2
+
+
+def fill(store, queues, each):
+    store.enqueue(
+        [job(f"q{q:03}-{n}", queue=f"q{q:03}") for q in range(queues) for n in range(each)]
+    )
+
+
+@pytest.mark.parametrize("queues", [48, 100, 300])
+def test_turns_go_round_many_queues_between_urgent_jobs(store, worker, queues):
+    fill(store, queues, 9)
+    claimed = []
+    while len(claimed) < 4 * queues + 16:
+        claimed += ids(worker.claim(16))
+        worker.start(job(f"urgent{len(claimed)}", queue="q050 urgent", priority=1))
+    served = {job_id[:4] for job_id in claimed}
+    assert served == {f"q{q:03}" for q in range(queues)}
+
+
+@pytest.mark.parametrize("gates", [(), [slots("k")]], ids=["ungated", "gated"])
+@pytest.mark.parametrize("priorities", [(0, 1), (-1, 0), (-2, -1)])
+def test_priority_comes_first_among_many_queues(store, worker, gates, priorities):
+    low, high = priorities
+    store.enqueue([job(f"j{n}", queue=f"q{n:03}", priority=low) for n in range(100)])
+    store.enqueue([job("urgent", queue="q090", priority=high, gates=gates)])
+    assert ids(worker.claim(2)) == ["urgent", "j0"]
+
+
+def test_jobs_are_found_among_many_queues_of_other_names(store, worker):
+    store.enqueue([job(f"j{n}", "unknown", queue=f"q{n:03}") for n in range(200)])
+    store.enqueue([job("own", queue="q150")])
+    assert ids(worker.claim()) == ["own"]
+
+
+def test_jobs_of_other_names_do_not_disturb_the_order(store, worker):
+    names = ["work" if n % 30 in (0, 1, 9) else "unknown" for n in range(120)]
+    store.enqueue([job(f"j{n}", name) for n, name in enumerate(names)])
+    assert worker.work_off(5) == [f"j{n}" for n, name in enumerate(names) if name == "work"]
+
+
+def test_a_locked_job_uses_up_no_room(store, worker, url, namespace):
+    store.limit_queue("default", 1)
+    store.enqueue([job("locked"), job("free"), job("later")])
+    with psycopg.connect(url) as other:
+        other.execute(f"SELECT FROM {namespace}.jobs WHERE id = 'locked' FOR UPDATE")
+        assert ids(worker.claim()) == ["free"]
