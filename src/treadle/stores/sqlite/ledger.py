@@ -10,14 +10,12 @@ from pydantic_core import from_json
 
 from treadle.model.ids import expansion_of, step_id
 from treadle.model.records import (
-    ClaimOutcome,
     Document,
     Gate,
     NewJob,
     NewStep,
     PastAttempt,
     StoredEvent,
-    Verdict,
 )
 from treadle.model.states import ATTEMPT_PHASES, RETRYING, Phase, State
 from treadle.model.time import Micros
@@ -31,8 +29,6 @@ from treadle.support.documents import as_json
 _INPUTS = frozenset({"payload", "options", "plan", "dependents"})
 _LISTS = frozenset({"gates", "dependents"})
 _DELAYED = frozenset({State.SCHEDULED, RETRYING})
-_BARE = ClaimOutcome("", 0, Verdict.SUCCEEDED)[4:]
-"""The fields that follow the result, in an outcome that has nothing else to say."""
 
 _Result: TypeAlias = tuple[int, Document | None]
 make_event = partial(tuple.__new__, StoredEvent)
@@ -126,7 +122,8 @@ class Ledger:
         """The jobs that it has queued and not claimed, which are a reason to wake them too."""
         self.hints: list[str] = []
         """What to tell waiters after the commit: see `Store.watch`."""
-        self._rows: dict[str, Row] = {}
+        self.rows: dict[str, Row] = {}
+        """Those that it has loaded or inserted, by id."""
         self._changed: dict[Row, None] = {}
         self._new: list[tuple[Row, NewJob, NewStep | None]] = []
         self._endings: defaultdict[tuple[str, str | None, bool], list[_Result]] = defaultdict(list)
@@ -137,20 +134,20 @@ class Ledger:
 
     def select(self, statement: str, *values: object) -> list[Row]:
         """The rows that a statement finds, each as this transaction last left it."""
-        keep = self._rows.setdefault
+        keep = self.rows.setdefault
         return [keep(fields[1], Row(*fields)) for fields in self.sql.json(statement, *values)]
 
     def load(self, ids: Iterable[str]) -> None:
-        for batch in batches([job_id for job_id in ids if job_id not in self._rows], BATCH):
+        for batch in batches([job_id for job_id in ids if job_id not in self.rows], BATCH):
             self.select("rows_by_id", batch)
 
     def find(self, job_id: str) -> Row | None:
-        if job_id not in self._rows:
+        if job_id not in self.rows:
             self.load([job_id])
-        return self._rows.get(job_id)
+        return self.rows.get(job_id)
 
     def __getitem__(self, job_id: str) -> Row:
-        return self.find(job_id) or self._rows[job_id]
+        return self.find(job_id) or self.rows[job_id]
 
     def stored(self, ids: Sequence[str]) -> set[str]:
         """Which of these ids exist. Call it with no insert waiting for a flush."""
@@ -171,7 +168,7 @@ class Ledger:
     def insert(self, job: NewJob, step: NewStep | None = None, run: Row | None = None) -> Row:
         self._seq = (self.sql.value("last_seq") if self._seq is None else self._seq) + 1
         run_at = self.now + job.delay if job.at is None else job.at
-        row = self._rows[job.id] = Row(
+        row = self.rows[job.id] = Row(
             self._seq, job.id, job.name, job.kind, job.queue, job.priority, State.WAITING,
             Phase.RUN, run_at, job.expires_in, job.gates or None,
         )  # fmt: skip
@@ -213,35 +210,6 @@ class Ledger:
             self.write(row, error=error)
         if "result" in self._columns:
             self._columns["result"].pop(row.seq, None)
-
-    def finish_unattached(
-        self, worker: str, outcomes: Sequence[ClaimOutcome]
-    ) -> list[ClaimOutcome]:
-        """Store the successes that change nothing but their own rows, and return the rest.
-
-        Most outcomes are such, and loading their rows would cost more than saving them does.
-        """
-        claims = self.sql.json("unattached_claims", [outcome.id for outcome in outcomes], worker)
-        if not claims:
-            return list(outcomes)
-        others, results = [], []
-        running, succeeded, loaded = str(State.RUNNING), str(State.SUCCEEDED), self._rows
-        for outcome in outcomes:
-            job_id, token, verdict, result = outcome[:4]
-            claim = claims.pop(job_id, None)
-            bare = verdict == succeeded and outcome[4:] == _BARE
-            if not (bare and claim and claim[0] == token) or job_id in loaded:
-                others.append(outcome)
-                continue
-            _, seq, kind, attempt, queue, name = claim
-            results.append((seq, result))
-            self.hints.append(job_id)
-            self.moves.append((running, succeeded, queue, name, None))
-            self.events.append(
-                make_event((succeeded, kind, job_id, name, attempt, None, None, None))
-            )
-        self._save_endings(results, succeeded, None, False)
-        return others
 
     def write(self, row: Row, **columns: object) -> None:
         """Set columns that `save_rows` does not."""
@@ -289,7 +257,7 @@ class Ledger:
             self._new.clear()
         if self._endings:
             for ending, results in self._endings.items():
-                self._save_endings(results, *ending)
+                self.save_endings(results, *ending)
             self._endings.clear()
         if self._changed:
             sql.feed("save_rows", list(map(_saved, self._changed)))
@@ -313,14 +281,17 @@ class Ledger:
         if self.events:
             write_events(self.sql, self.events, self.now)
 
-    def _save_endings(self, results: list[_Result], *ending: object) -> None:
-        small = []
+    def save_endings(
+        self, results: list[_Result], state: str, reason: str | None, claimed: bool
+    ) -> None:
+        """Write at once that these jobs, each given as its seq and its result, have finished."""
+        ending, small = (state, reason, claimed, self.now), []
         for seq, result in results:
             if result and len(result) > LARGE:
-                self.sql.rows("save_ending", result, *ending, self.now, seq)
+                self.sql.rows("save_ending", result, *ending, seq)
             else:
                 small.append((seq, result))
-        self.sql.feed("save_endings", small, *ending, self.now)
+        self.sql.feed("save_endings", small, *ending)
 
     def _inserted(self, row: Row, job: NewJob, step: NewStep | None) -> tuple[object, ...]:
         if row.finished_at is None and not row.closing:  # No update need follow the insert.

@@ -22,6 +22,7 @@ from treadle.stores.contract import OUTPUT_MARK
 from treadle.stores.sqlite import limits
 from treadle.stores.sqlite.gates import Traffic
 from treadle.stores.sqlite.ledger import Ledger, Row
+from treadle.stores.sqlite.outcomes import settle_unattached
 from treadle.stores.support import dependents_of
 
 _ENDINGS = {
@@ -168,7 +169,7 @@ class Lifecycle:
 
     def settle(self, worker: str, outcomes: Sequence[ClaimOutcome]) -> None:
         ledger, running = self.ledger, State.RUNNING
-        others = ledger.finish_unattached(worker, outcomes) if outcomes else []
+        others = settle_unattached(ledger, worker, outcomes)
         queues = {queue for left, _, queue, _, _ in ledger.moves if left == running}
         ledger.load([outcome.id for outcome in others])
         for outcome in others:
