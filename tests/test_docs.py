@@ -1,6 +1,7 @@
 """A page's Python blocks run in order, as one script, in an empty folder.
 
-A block after `<!-- fragment -->` cannot run, and is only compiled.
+A block after `<!-- fragment -->` cannot run, and is only compiled. Recipes have several files and
+commands, and are run by `test_recipes.py`.
 """
 
 import ast
@@ -13,6 +14,7 @@ import pytest
 from tests.support.processes import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+RECIPES = sorted(ROOT.glob("docs/recipes/*.md"))
 BLOCK = re.compile(r"(<!-- fragment -->\s*)?```python\n(.*?)```", re.DOTALL)
 
 
@@ -38,7 +40,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name)
+@pytest.mark.parametrize("page", PAGES + RECIPES, ids=name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```", "", page.read_text())
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
