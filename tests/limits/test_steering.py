@@ -183,7 +183,7 @@ def test_a_key_is_read_by_its_annotation_even_before_it_has_jobs(memory_app):
     ("attempt", "message"),
     [
         (lambda x: x.list("snyc"), "no limit named 'snyc'. Did you mean 'sync'.*log, sync"),
-        (lambda x: x.resume("plain"), "no limit named 'plain'.*Known: log, sync"),
+        (lambda x: x.resume("plain"), "no limit named 'plain'.*Known: log, sync.*start a worker"),
         (lambda x: x.set("sync", concurrency=0), "concurrency=0 is not allowed"),
         (lambda x: x.set("sync"), "nothing to set"),
         (lambda x: x.set("sync", throttle=5), "throttle=5 does not say enough"),

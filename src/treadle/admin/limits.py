@@ -213,7 +213,10 @@ class Limits:
 
 
 def _unknown(name: str, known: Iterable[str]) -> UsageError:
-    return UsageError(f"there is no limit named {name!r}. {suggestion(name, known)}")
+    return UsageError(
+        f"there is no limit named {name!r}. {suggestion(name, known)} "
+        "If it is new, first start a worker that has its code"
+    )
 
 
 def _of_kind(name: str, kinds: Kinds, wanted: str) -> Kinds:
