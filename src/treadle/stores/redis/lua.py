@@ -21,7 +21,7 @@ _KEY = r"(?m)^  (\w+) = .*, +--.*\n"
 _REQUIRE = """\
 local modules, loaded = {}, {}
 local function require(name)
-  loaded[name] = loaded[name] or modules[name]()
+  if not loaded[name] then loaded[name] = modules[name]() end
   return loaded[name]
 end
 """

@@ -24,8 +24,10 @@ function groups.matching(filter)
       if queues and not queues[queue] then
         from = '[' .. queue .. '\1'
       elseif (not names or names[name]) and (level == 'j' or not filter.top_level) then
-        local prefix = member:sub(1, rest - 1)
-        found[#found + 1] = {key = key, prefix = prefix, state = state, queue = queue, name = name}
+        found[#found + 1] = {
+          key = key, prefix = member:sub(1, rest - 1), past = from,
+          state = state, queue = queue, name = name,
+        }
       end
     end
   end
@@ -39,7 +41,7 @@ local function range(group, low, high)
 end
 
 function groups.size(group)
-  return redis.call('ZLEXCOUNT', group.key, range(group, 0, LAST_SEQ))
+  return redis.call('ZLEXCOUNT', group.key, '[' .. group.prefix, group.past)
 end
 
 -- The seqs and the ids of a page of jobs in order of arrival: the merge of the groups that match.

@@ -17,7 +17,7 @@ local PAYLOADS, QUEUED = keys.documents('payload'), keys.in_state('queued')
 
 -- Nothing holds on to the job, so one table serves for all.
 local job = rows.blank(call.now)
-job.state = 'queued'
+job.state, job.is_plain = 'queued', true
 
 function ordinary.insert(new)
   local id, options = new[$NewJob.id], new[$NewJob.options]

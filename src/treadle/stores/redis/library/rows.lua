@@ -53,8 +53,8 @@ local function collect(rare, job, first, last)
   return rare
 end
 
--- A job `is_plain` until it is given a field that it lacks, and so needs no search for rare ones.
--- That is why its other fields hold false when they do not apply.
+-- A job that `is_plain` has no rare field, so packing it need not look for any. It stops being
+-- plain when it is given a field that it lacks, which is why its own hold false rather than nil.
 local PLAIN = {
   __newindex = function(job, field, value)
     if value == nil then return end
@@ -63,6 +63,7 @@ local PLAIN = {
   end,
 }
 
+-- From the values in `COMMON`. It passes on `rest`, where in the row they ended.
 local function new_job(id, state, phase, kind, queue, name, claimed, started, priority, token,
                        attempts, seq, enqueued_at, run_at, started_at, finished_at, worker, rest)
   return {
@@ -82,18 +83,13 @@ local function new_job(id, state, phase, kind, queue, name, claimed, started, pr
   }, rest
 end
 
-local function as_plain(job)
-  job.is_plain = true
-  return setmetatable(job, PLAIN)
-end
-
 -- A job that arrives at this time, and has yet to be given its id, names, priority and seq.
 function rows.blank(now)
   local job = new_job(
     '', 'waiting', 'run', '', '', '', 0, 0, 0, 0, 0, 0, now, now, NEVER, NEVER, ''
   )
   job.saved_state = false
-  return as_plain(job)
+  return job
 end
 
 function rows.pack(job)
@@ -110,7 +106,10 @@ end
 
 function rows.unpack(id, row)
   local job, rest = new_job(id, unpack(COMMON, row))
-  if rest > #row then return as_plain(job) end
+  if rest > #row then
+    job.is_plain = true
+    return setmetatable(job, PLAIN)
+  end
   for place, value in pairs(cmsgpack.unpack(row:sub(rest))) do job[RARE[place]] = value end
   return job
 end
