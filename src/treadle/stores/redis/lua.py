@@ -72,7 +72,8 @@ def _needed_by(body: str) -> dict[str, str]:
 
 def _with_only(named: set[str], module: str, text: str) -> str:
     exports = text.rpartition("return ")[2].strip()
-    part = _KEY if module == "keys" else rf"(?ms)^function {exports}\.(\w+)\(.*?^end\n"
+    function = rf"(?m)^function {exports}\.(\w+)\(.*\n(?:(?: .*)?\n)+end\n"
+    part = _KEY if module == "keys" else function
     return re.sub(part, lambda found: found[0] if found[1] in named else "", text)
 
 
