@@ -3,9 +3,10 @@
 import psycopg
 import pytest
 
-from tests.stores.kit import Worker, ids, job, slots
+from tests.stores.kit import Worker, ids, job, outcome, slots
 from tests.support.waiting import eventually
 from treadle.stores import open_store
+from treadle.stores.postgres import schema
 
 pytestmark = [pytest.mark.stores("postgres"), pytest.mark.usefixtures("kind")]
 
@@ -87,3 +88,26 @@ def test_a_locked_job_uses_up_no_room(store, worker, url, namespace):
     with psycopg.connect(url) as other:
         other.execute(f"SELECT FROM {namespace}.jobs WHERE id = 'locked' FOR UPDATE")
         assert ids(worker.claim()) == ["free"]
+
+
+def test_claims_go_on_from_a_bookmark_while_an_old_transaction_is_open(connect, url, monkeypatch):
+    monkeypatch.setitem(schema._CONSTANTS, "MANY_DEAD", "10")
+    store = connect()
+    worker = Worker(store)
+    store.enqueue([job(f"j{n}") for n in range(36)])
+    with psycopg.connect(url) as forgotten:
+        forgotten.execute("SELECT pg_current_xact_id()")
+        claims = worker.claim(30)
+
+        def hand_back_and_claim(free, **more):
+            return worker.exchange(free, [outcome(claims.pop(0), "released")], **more).claims
+
+        claims += worker.claim(1)
+        claims += hand_back_and_claim(1)
+        assert claims[-1].id == "j31"
+        assert ids(worker.exchange(1, active=[x[:2] for x in claims]).claims) == ["j0"]
+
+        worker.take("j32")
+        worker.start(job("urgent", priority=1))
+        worker.take("j33")
+        assert ids(hand_back_and_claim(9)) == ["j34", "j35", "j1"]

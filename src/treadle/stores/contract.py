@@ -262,6 +262,8 @@ class Store(ABC):
         gate keys takes a turn and offers its earliest job. A paused queue
         gives nothing, and a queue's concurrency counts every claim on it. A job past its expiry
         is never claimed, nor is one that is reserved for another worker who is still registered.
+        A store that is slow to find the front of a queue may pass over a job that has returned
+        there, but only for others of its priority, and only until `active` is next given.
         Once one of `scope.caps` is reached, the rest is chosen as if its names were out of scope.
 
         Each call does a bounded amount of work, and gives `wake_in` zero if that left any undone.

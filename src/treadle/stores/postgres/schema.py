@@ -29,6 +29,7 @@ _CONSTANTS = {
     **SQL_CONSTANTS,
     **positions("FlatStep", FLAT_STEP),
     "LOOK_AGAIN": "50000",  # Microseconds until a worker next tries a job that it found locked.
+    "MANY_DEAD": "5000",  # Entries of claimed jobs, beyond which a claim leaves a bookmark.
     "MANY_QUEUES": "48",
     "MANY_UNWANTED": "16",  # Jobs out of scope that a claim steps over at the front of a queue.
     "ORDER_HEEDED": str(ORDER_HEEDED),

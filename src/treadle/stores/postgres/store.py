@@ -65,6 +65,8 @@ class PostgresStore(PostgresReader):
         self.location = self._source.location
         self._schema = Schema(namespace, self.location)
         self._database = Database(self._source, self._schema, create, clock)
+        self._bookmarks: dict[str, object] = {}
+        """By worker. `choose_alone`, in `sql/claims.sql`, explains them."""
 
     def enqueue(self, jobs: Sequence[NewJob]) -> list[Receipt]:
         return self._enqueue(jobs, yields=False) or []
@@ -142,11 +144,13 @@ class PostgresStore(PostgresReader):
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
         attachments = Attachments()
+        # A worker lists its claims several times a second, and then looks from the front again.
+        bookmark = self._bookmarks.pop(worker, None)
         arguments = encode({
             "worker": worker, "free": free, "queues": scope.queues, "root": scope.root,
             "order": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
             "routine_events": scope.routine_events, "updates": updates, "active": active,
-            **reports(outcomes, attachments),
+            "bookmark": bookmark if active is None else None, **reports(outcomes, attachments),
             "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
         })  # fmt: skip
         if len(arguments) + attachments.size > MOST_BYTES and (half := len(outcomes) // 2):
@@ -162,7 +166,9 @@ class PostgresStore(PostgresReader):
             return b"%s,%s" % (arguments[:-1], rest)
 
         reply = self._database.repeat("exchange", numbered, attachments.packed())
-        (claims, revoked, events, wake_in), payloads = decode_with_texts(reply)
+        (claims, revoked, events, wake_in, bookmark), payloads = decode_with_texts(reply)
+        if bookmark:
+            self._bookmarks[worker] = bookmark
         return Exchanged(
             claims_in(claims, payloads),
             [(job_id, token) for job_id, token in revoked or ()],

@@ -150,11 +150,13 @@ CREATE TYPE claiming AS (
     free    int,
     now     bigint,
     ready   subqueue[],  -- see `offers.sql`; null until they are needed
+    last    offer,       -- the last that was looked at
     in_vain int,         -- how many turns have given nothing
     bytes   bigint,
     chosen  tid[],       -- jobs that are locked, and yet to be started
     claims  json[],      -- see `start_chosen`
     payloads text,
+    bookmark jsonb,      -- see `choose_alone`
     wake_in bigint
 );
 

@@ -1,12 +1,13 @@
 -- Choosing the next jobs for a worker, and starting them.
 
 -- Chooses up to `most` jobs, of rank `worst` or better, as if the queues in scope were one. Unless
--- `c.ready` lists subqueues, `of_queue` is the only one that has ungated jobs.
+-- `c.ready` lists subqueues, `of_queue` is the only one that has ungated jobs. Those are read from
+-- the front, or else from after `last`.
 --
 -- Works in rounds. Each merges the first ungated jobs with what the first lanes offer, and takes
 -- jobs in order until the best one may be among those that it has not seen.
 CREATE OR REPLACE FUNCTION choose(
-    INOUT c claiming, of_queue text, most int, worst bigint, gated bool
+    INOUT c claiming, of_queue text, most int, worst bigint, gated bool, last offer = NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
     rounds int := 0;
@@ -14,7 +15,6 @@ DECLARE
     unwanted int := 0;  -- the jobs out of scope that were met in the queue
     passed bigint[] := '{}';  -- see `move_lanes`
     counted bool := c.caps IS NOT NULL OR c.room IS NOT NULL;
-    last offer;  -- the last that was looked at
     offers offer[];
     next offer;
     more bool;
@@ -24,8 +24,8 @@ DECLARE
     locked tid[];
     seen offer[];
 BEGIN
-    last.rank := -9223372036854775807;
-    last.seq := 0;
+    last.rank := coalesce(last.rank, -9223372036854775807);
+    last.seq := coalesce(last.seq, 0);
     LOOP
         IF c.ready IS NOT NULL THEN
             offers := fronts_of_subqueues(c, last, most, rounds);
@@ -99,7 +99,38 @@ BEGIN
             c.ready := ready_subqueues(c);
         END IF;
     END LOOP;
+    c.last := last;
 END $$;
+
+-- Fills a batch from a queue that has no rival.
+--
+-- While an old transaction is open, the index keeps the entries of all the jobs claimed since, and
+-- every claim would step over them. One that finds very many gives the worker a *bookmark*: the
+-- queue, rank and seq that it has got to. Its next claims go on from there, until one falls short
+-- or the worker drops the bookmark. Only a job that returns to an earlier place waits for that.
+CREATE OR REPLACE FUNCTION choose_alone(INOUT c claiming, of_queue text, gated bool, bookmark jsonb)
+LANGUAGE plpgsql AS $$
+DECLARE
+    too_many bigint := entries_read() + 4 * c.free::bigint + {MANY_DEAD};
+    last offer;
+BEGIN
+    IF bookmark->>0 = of_queue AND c.root IS NULL
+        AND (bookmark->1)::bigint <= best_possible_rank()
+    THEN
+        last.rank := bookmark->1;
+        last.seq := bookmark->2;
+    END IF;
+    c := choose(c, of_queue, c.free, NULL, gated, last);
+    IF c.free = 0 AND (last.seq IS NOT NULL OR entries_read() > too_many) THEN
+        c.bookmark := jsonb_build_array(of_queue, (c.last).rank, (c.last).seq);
+    ELSIF last.seq IS NOT NULL THEN
+        c.wake_in := 0;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION entries_read() RETURNS bigint LANGUAGE sql AS $$
+    SELECT pg_stat_get_xact_tuples_returned('jobs_queued'::regclass)
+$$;
 
 -- Gated offers keep their order. See `gated_offers`.
 CREATE OR REPLACE FUNCTION merged(ungated offer[], gated offer[]) RETURNS offer[]

@@ -118,7 +118,8 @@ BEGIN
 END $$;
 
 -- Works down the priorities. At each, the queues that have it take turns until they run dry.
-CREATE OR REPLACE FUNCTION claim(INOUT c claiming, clock bigint) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION claim(INOUT c claiming, bookmark jsonb, clock bigint)
+LANGUAGE plpgsql AS $$
 DECLARE
     prepared record := prepare_to_claim(c, clock);
     turn int := (c.free + {TURNS} - 1) / {TURNS};
@@ -151,7 +152,7 @@ BEGIN
         END IF;
         EXIT WHEN queues = '{}' AND NOT prepared.gated;
         IF c.root IS NOT NULL OR (queues || gated_queues)[1] = ALL (queues || gated_queues) THEN
-            c := choose(c, queues[1], c.free, NULL, prepared.gated);
+            c := choose_alone(c, queues[1], prepared.gated, bookmark);
             c := start_chosen(c);
             EXIT;
         END IF;

@@ -77,7 +77,7 @@ BEGIN
         c.turns := texts(a->'order');
         c.root := a->>'root';
         c.caps := texts(a->'caps');
-        c := claim(c, clock);
+        c := claim(c, a->'bookmark', clock);
     END IF;
     IF current_setting('treadle.queued', true) <> '' THEN
         PERFORM wake_for_unclaimed();
@@ -86,7 +86,7 @@ BEGIN
         c.claims, revoked,
         CASE WHEN first_call = this_call THEN own_events((a->'routine_events')::bool)
             ELSE events_of_call(call) END,
-        CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END
+        CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END, c.bookmark
     )::text || {SEPARATOR} || coalesce(c.payloads, '');
 END $$;
 
