@@ -1,6 +1,6 @@
 """Looking at queues, steering them, and waiting until they are idle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from treadle.admin.limit_usage import paused_jobs
@@ -89,13 +89,19 @@ def idle_wait(
     """Waits until no job that `matters` is active, and no event has yet to start one."""
     delivery = Delivery(registry, store)
 
+    def that_matter(counts: Iterable[Count]) -> list[Count]:
+        found = list(filter(matters, counts))
+        queues = store.queues() if skips_paused and found else []
+        paused = {queue.name for queue in queues if queue.paused}
+        return [count for count in found if count.queue not in paused]
+
     def busy() -> list[Count]:
         announce(store.fire_timers())
         with suppress(StoreUnavailable):  # The caller may have no right to write.
             review_due(store)
         active = (State.QUEUED, State.RUNNING, RETRYING)
         counts = store.counts()
-        found = [count for count in counts if count.state in active and matters(count)]
+        found = that_matter(count for count in counts if count.state in active)
         job = Context(running.get())
         if any((count.name, count.queue) == (job.name, job.queue) for count in found):
             raise UsageError(f"{job.name} would wait for itself in wait_idle(); use a workflow")
@@ -116,7 +122,7 @@ def idle_wait(
         if not (idle() and delivery.deliver() is Standing.CAUGHT_UP):
             return False
         # Any job that was enqueued or ran meanwhile, here or elsewhere, has changed a count.
-        return not any(map(matters, before.symmetric_difference(store.counts())))
+        return not that_matter(before.symmetric_difference(store.counts()))
 
     look = idle_and_delivered if registry.triggers else idle
     return Wait(lambda: look() or None, timeout, explain, store)

@@ -401,9 +401,7 @@ class Worker:
 
         def matters(count: Count) -> bool:
             served = self._queues is None or count.queue in self._queues
-            if not served or not self._aliases.knows(count):
-                return False
-            return not any(queue.paused and queue.name == count.queue for queue in store.queues())
+            return served and self._aliases.knows(count)
 
         def is_idle() -> bool:
             return all(x.is_idle() for x in dispatcher.companions) and dispatcher.idle
