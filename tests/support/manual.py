@@ -20,6 +20,7 @@ class Recipe:
         self.folder = folder
         path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
         self.environment = os.environ | {"PATH": path, "no_proxy": "*"} | environment
+        self.environment.pop("PYTHONUNBUFFERED", None)  # It makes two writes of one `print`.
         for code in self.blocks("python"):
             self.save(re.match(r"# (\S+)\n", code)[1], code)
 
@@ -35,12 +36,15 @@ class Recipe:
         """Run these console blocks, or all, in one shell. Returns what they printed."""
         lines = "".join(blocks or self.blocks("console")).splitlines()
         script = "\n".join(line[2:] for line in lines if line.startswith("$ "))
-        ran = subprocess.run(
-            ["bash", "-euc", f"exec 2>&1\n{script}"],
-            cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, text=True,
-        )  # fmt: skip
-        assert ran.returncode == 0, ran.stdout
+        # In a pipe, a long write to standard error could be cut by a line of standard output.
+        with (self.folder / "printed").open("w") as terminal:
+            status = subprocess.call(
+                ["bash", "-euc", script],
+                cwd=self.folder, env=self.environment, stdout=terminal, stderr=terminal,
+            )  # fmt: skip
+        printed = (self.folder / "printed").read_text()
+        assert status == 0, printed
         for shown in (line for line in lines if not line.startswith("$ ")):
             pattern = ".*".join(map(re.escape, shown.split("...")))
-            assert re.search(rf"(?m)^{pattern} *$", ran.stdout), f"no {shown} in:\n{ran.stdout}"
-        return ran.stdout
+            assert re.search(rf"(?m)^{pattern} *$", printed), f"no {shown} in:\n{printed}"
+        return printed
