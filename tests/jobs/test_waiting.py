@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,8 @@ from tests.support.waiting import eventually
 from treadle import App, JobCancelled, JobExpired, JobNotFound, current
 from treadle.model.ids import new_id
 from treadle.runtime import waiting, watcher
+from treadle.stores.sqlite.listeners_file import ListenersFile
+from treadle.stores.sqlite.wakeups import HINTS
 from treadle.support.errors import FormatTooNew, StoreUnavailable
 
 on_sqlite = pytest.mark.stores("sqlite")
@@ -294,6 +297,18 @@ def test_a_waiter_polls_for_itself_if_no_thread_can_start(app, double, reads, th
     handle.cancel()
     assert isinstance(waited.exception(30), JobCancelled)
     assert app.store not in watcher._watchers
+
+
+@on_sqlite
+def test_a_program_that_exits_leaves_no_listener(chores, processes):
+    script = """if True:
+        from tests.support.chores import app, square
+        with app.worker():
+            square.using(delay=0.2).enqueue(2).result(30)
+    """
+    assert processes.python("-c", script).wait(60) == 0
+    listeners = ListenersFile(Path(f"{chores.app.store.location}-listeners"))
+    assert not list(listeners.listeners(HINTS))
 
 
 def test_code_in_a_jobs_child_process_can_wait(chores):

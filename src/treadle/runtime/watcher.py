@@ -6,6 +6,7 @@ cost no more than one, and on a busy store hardly more.
 """
 
 import asyncio
+import atexit
 import threading
 import time
 from collections import defaultdict
@@ -35,7 +36,7 @@ _LEAST_READ = 16
 
 _watchers: dict[Store, "_Watcher"] = {}
 _lock = threading.RLock()
-"""It is reentrant, since collecting an abandoned coroutine ends its wait on whichever thread."""
+"""It is reentrant, since a signal handler may wait too."""
 
 
 def backoff(waited: float, shortest: float = SHORTEST_POLL, longest: float = POLL) -> float:
@@ -72,17 +73,19 @@ class Waiter:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._watcher:
+        """The watcher calls it too, for a waiter that has its ending or whose loop is closed."""
+        if watcher := self._watcher:
             with _lock:
-                self._watcher.remove(self)
+                watcher.remove(self)
+            self._watcher = None
 
     @property
     def gets_hints(self) -> bool:
-        return bool(self._watcher and self._watcher.hearing)
+        return bool((watcher := self._watcher) and watcher.hearing)
 
     def attend(self, *, has_looked: bool) -> bool:
         """Call it before each sleep. Returns whether a watcher is there to wake it."""
-        return bool(self._watcher and self._watcher.attend(self, has_looked))
+        return bool((watcher := self._watcher) and watcher.attend(self, has_looked))
 
 
 def release(store: Store) -> None:
@@ -92,6 +95,12 @@ def release(store: Store) -> None:
         thread = watcher.retire() if watcher else None
     if thread and thread is not threading.current_thread():
         thread.join(2)
+
+
+@atexit.register
+def _release_all() -> None:
+    for store in list(_watchers):
+        release(store)
 
 
 class _Watcher:

@@ -11,7 +11,6 @@ local claims = require('claims')
 local jobs = require('jobs')
 local events = require('events')
 local keys = require('keys')
-local outcomes = require('outcomes')
 local sweeps = require('sweeps')
 local timers = require('timers')
 local transaction = require('transaction')
@@ -43,8 +42,11 @@ end
 local late = last and last:sub(1, #args.request) > args.request
 if late then args.active, args.free = nil, 0 end
 
-outcomes.save_updates(worker, args.updates)
-outcomes.settle(worker, args.outcomes)
+if args.updates[1] or args.outcomes[1] then -- Loading it would delay an idle worker's next job.
+  local outcomes = require('outcomes')
+  outcomes.save_updates(worker, args.updates)
+  outcomes.settle(worker, args.outcomes)
+end
 if args.active then
   transaction.sync()
   require('workers').release_strays(worker, args.active)
