@@ -5,6 +5,8 @@ import os
 import time
 from pathlib import Path
 
+import psutil
+
 from tests.support import gil
 from tests.support.chores import app, hold_until_go, mark, marks
 from tests.support.processes import kill
@@ -95,5 +97,5 @@ local_killer, local_hold = unimportable_jobs()
 def kill_worker_from_child(folder: Path) -> None:
     """As running out of memory does, where that kills a whole container."""
     mark(folder / "killed", os.getpid())
-    kill(os.getppid())
+    kill(psutil.Process().ppid())
     time.sleep(100)

@@ -18,8 +18,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from io import FileIO, TextIOWrapper
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 from weakref import WeakSet
+
+Passed: TypeAlias = Sequence[socket.socket | int]
+"""Sockets and handles for a new process."""
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -104,11 +107,12 @@ if sys.platform != "win32":
     class ProcessGroup(subprocess.Popen[bytes]):
         """A new Python process, and all that it starts. The terminal's Ctrl-C does not reach them.
 
-        The process inherits `handles`, and must call `lead_group` with the same `tied`. A tied
+        The process gets what is `passed`, and must call `lead_group` with the same `tied`. A tied
         group is killed when this process ends, however that happens.
         """
 
-        def __init__(self, arguments: Sequence[str], handles: Sequence[int], *, tied: bool) -> None:
+        def __init__(self, arguments: Sequence[str], passed: Passed, *, tied: bool) -> None:
+            handles = [x if isinstance(x, int) else x.fileno() for x in passed]
             self._killed, self._lifeline, stdin = False, None, subprocess.DEVNULL
             with ExitStack() as kept, ExitStack() as given:
                 if tied:
@@ -147,16 +151,23 @@ if sys.platform != "win32":
 
     _guards: list[subprocess.Popen[bytes]] = []
 
-    def lead_group(handles: Sequence[int], *, tied: bool) -> None:
-        """What the first process of a `ProcessGroup` does before anything else."""
+    def lead_group(*, tied: bool) -> None:
+        """What the first process of a `ProcessGroup` does before it runs users' code."""
         if tied:
             # Standard input is the lifeline. When its other end closes, this guard kills the group.
             # A thread could not, behind a job that holds the GIL.
             _guards.append(subprocess.Popen(["/bin/sh", "-c", "read _; kill -s KILL 0"]))
             with FileIO(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), 0)
-        for handle in handles:
-            os.set_inheritable(handle, False)
+
+    def is_orphan(parent: int) -> bool:
+        """Whether the parent has died, though a fork of it may still have its sockets open."""
+        return os.getppid() != parent
+
+    def passed_socket(handle: int) -> socket.socket:
+        """Take the sockets in the order in which they were passed."""
+        os.set_inheritable(handle, False)
+        return socket.socket(fileno=handle)
 
     def send_stop_signal(process: ProcessGroup, line: socket.socket) -> None:
         """The process must answer each byte from `line` with `raise_stop_signal`."""
@@ -165,10 +176,11 @@ if sys.platform != "win32":
     def raise_stop_signal() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
-    def pipe_end(handle: int) -> Any:
-        """An inherited end of a `multiprocessing.Pipe`."""
+    def passed_pipe(handle: int) -> Any:
+        """One end of a `multiprocessing.Pipe`."""
         from multiprocessing.connection import Connection
 
+        os.set_inheritable(handle, False)
         return Connection(handle)
 
     def handle_of(file: IO[bytes]) -> int:
@@ -179,6 +191,7 @@ if sys.platform != "win32":
 
         Call the result with the seconds after which that may be wanted, or `None` for never.
         """
+        os.set_inheritable(handle, False)
         faulthandler.register(signal.SIGUSR2, handle)
         return lambda seconds: None
 
@@ -251,7 +264,8 @@ else:
     class ProcessGroup(subprocess.Popen[bytes]):
         """A job object holds the processes. Windows closes its handle when this process ends."""
 
-        def __init__(self, arguments: Sequence[str], handles: Sequence[int], *, tied: bool) -> None:
+        def __init__(self, arguments: Sequence[str], passed: Passed, *, tied: bool) -> None:
+            handles = [x for x in passed if isinstance(x, int)]
             self._job = subprocess.Handle(_call("CreateJobObjectW", None, None))  # type: ignore[attr-defined]
             if tied:
                 limits = (_EXTENDED_LIMITS, _KILL_ON_CLOSE, len(_KILL_ON_CLOSE))
@@ -262,12 +276,18 @@ else:
             super().__init__(
                 [getattr(sys, "_base_executable", sys.executable), *arguments],
                 env=os.environ | {"__PYVENV_LAUNCHER__": sys.executable},
-                stdin=subprocess.DEVNULL,
-                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": list(handles)}),
+                stdin=subprocess.PIPE,
+                startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": handles}),
                 creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
             )
+            assert self.stdin
             try:
-                _call("AssignProcessToJobObject", self._job, self._handle)  # type: ignore[attr-defined]
+                with self.stdin:
+                    _call("AssignProcessToJobObject", self._job, self._handle)  # type: ignore[attr-defined]
+                    # A socket cannot be inherited reliably, so it is shared, through the input.
+                    for each in passed:
+                        if isinstance(each, socket.socket):
+                            self.stdin.write(each.share(self.pid))
             except OSError:
                 self.kill()
                 raise
@@ -276,11 +296,15 @@ else:
             _call("TerminateJobObject", self._job, 1)
             self.wait()
 
-    def lead_group(handles: Sequence[int], *, tied: bool) -> None:
+    def lead_group(*, tied: bool) -> None:
         signal.signal(signal.SIGBREAK, signal.SIG_IGN)  # Ctrl-Break reaches every group.
         STOP_SIGNALS.remove(signal.SIGBREAK)
-        for handle in handles:
-            os.set_handle_inheritable(handle, False)
+
+    def is_orphan(parent: int) -> bool:
+        return False  # Nothing forks, so the closing of a socket tells.
+
+    def passed_socket(handle: int) -> socket.socket:
+        return socket.fromshare(sys.stdin.buffer.read(_SHARED_SOCKET_SIZE))
 
     def send_stop_signal(process: ProcessGroup, line: socket.socket) -> None:
         line.sendall(b".")
@@ -289,9 +313,10 @@ else:
         signal.raise_signal(signal.SIGTERM)
         time.sleep(4 * SIGNAL_CHECK)  # Two that the main thread found together would count as one.
 
-    def pipe_end(handle: int) -> Any:
+    def passed_pipe(handle: int) -> Any:
         from multiprocessing.connection import PipeConnection
 
+        os.set_handle_inheritable(handle, False)
         return PipeConnection(handle)
 
     def handle_of(file: IO[bytes]) -> int:
@@ -299,6 +324,7 @@ else:
 
     def offer_stacks(handle: int) -> Callable[[float | None], None]:
         """No signal can ask for them, so a timer writes them just after they come to be wanted."""
+        os.set_handle_inheritable(handle, False)
         descriptor = msvcrt.open_osfhandle(handle, os.O_APPEND | os.O_NOINHERIT)
 
         def expect(seconds: float | None) -> None:

@@ -21,7 +21,7 @@ class Supervised(system.ProcessGroup):
         self._line, theirs = system.socket_pair()
         with theirs, ExitStack() as undo:
             undo.callback(self._line.close)
-            super().__init__([*arguments, str(theirs.fileno())], [theirs.fileno()], tied=False)
+            super().__init__([*arguments, str(theirs.fileno())], [theirs], tied=False)
             undo.pop_all()
 
     def ask_to_stop(self) -> None:
@@ -38,8 +38,8 @@ class Supervised(system.ProcessGroup):
 
 def follow(handle: int) -> None:
     """In the process: take each request to stop, and the supervisor's death, as a signal."""
-    system.lead_group([handle], tied=False)
-    threading.Thread(target=_listen, args=[socket.socket(fileno=handle)], daemon=True).start()
+    system.lead_group(tied=False)
+    threading.Thread(target=_listen, args=[system.passed_socket(handle)], daemon=True).start()
 
 
 def _listen(line: socket.socket) -> None:

@@ -44,10 +44,11 @@ def main() -> NoReturn:
     package.__path__ = [os.path.normpath(f"{__file__}/../../..")]
     from treadle.support import system
 
+    system.lead_group(tied=False)
     # A service manager may signal every process of a worker, which still has its grace period.
     for number in system.STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    control, door = (socket.socket(fileno=int(handle)) for handle in sys.argv[1:])
+    control, door = (system.passed_socket(int(handle)) for handle in sys.argv[1:])
     messages = control.makefile("rb")
     sys.stdout = sys.stderr = control.makefile("w", encoding="utf-8", errors="replace")
     sys.path[:], settings = pickle.load(messages)
@@ -82,9 +83,10 @@ def _store(orders: Orders) -> "Store":
 
 
 def _keep_lease(orders: Orders) -> NoReturn:
+    from treadle.support import system
+
     complained_of = None
-    # The socket does not close with the worker if a process that a job forked still has it open.
-    while os.getppid() == orders.pid:
+    while not system.is_orphan(orders.pid):
         last_beat = orders.last_beat
         silence = time.monotonic() - last_beat
         if orders.late_after <= silence < orders.longest_silence:

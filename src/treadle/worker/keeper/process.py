@@ -122,7 +122,7 @@ class _Process:
         with control, door:
             handles = (control.fileno(), door.fileno())
             arguments = ["-P", str(_HERE.with_name("main.py")), *map(str, handles)]
-            self._popen = system.ProcessGroup(arguments, handles, tied=False)
+            self._popen = system.ProcessGroup(arguments, [control, door], tied=False)
         paths = list(map(os.path.abspath, sys.path))
         with suppress(OSError):  # It has ended already, which `status` tells.
             self.send((paths, settings))

@@ -242,11 +242,11 @@ class _Host:
 
 
 def main() -> None:
-    pipe, stacks = handles = [*map(int, sys.argv[1:3])]
-    system.lead_group(handles, tied=True)
+    pipe, stacks = map(int, sys.argv[1:3])
     system.allow_any_output()
     expect_timeout = system.offer_stacks(stacks)
-    parent = _Parent(system.pipe_end(pipe))
+    parent = _Parent(system.passed_pipe(pipe))
+    system.lead_group(tied=True)
     _, levels, sys.argv, location = parent.orders.get()
     host = _Host(parent, location, levels, expect_timeout)
     parent.send("answer", None)
