@@ -3,7 +3,7 @@
 import math
 from types import SimpleNamespace
 
-from tests.support.waiting import eventually
+from treadle.model.records import Exchanged
 from treadle.worker.pace import Pace
 
 JOB = SimpleNamespace(parent=None, expansion_id=None)
@@ -27,8 +27,9 @@ def test_while_jobs_keep_coming_it_asks_again_soon_instead():
     assert (pace.note(9, [], 0), pace.idle.is_set()) == (math.inf, True)
 
 
-def test_it_makes_way_for_a_producer_only_after_it_has_met_one():
-    pace = Pace(None)
-    assert pace.make_way(False) == 0
-    assert 0 < pace.make_way(True) < 0.01
-    eventually(lambda: pace.make_way(False) == 0)
+def test_it_makes_more_way_while_it_keeps_meeting_a_producer():
+    pace, empty = Pace(None), Exchanged([], (), (), None)
+    alone = empty._replace(claims=[JOB])
+    met = alone._replace(crowded=True)
+    replies = [alone, met, alone, *[met] * 6, alone, empty]
+    assert [1000 * pace.make_way(x) for x in replies] == [0, 1, 0, 1, 2, 4, 8, 16, 16, 8, 0]

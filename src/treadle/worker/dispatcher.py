@@ -144,7 +144,7 @@ class Dispatcher:
         self._publisher.publish(events, outcomes)
 
     def wait(self, seconds: float) -> None:
-        if self.exhausted and (least := self.pace.make_way(self.last_reply.crowded)):
+        if self.exhausted and (least := self.pace.make_way(self.last_reply)):
             time.sleep(least)
             seconds -= least
         with suppress(Empty):

@@ -2,10 +2,9 @@
 
 import math
 import threading
-import time
 from collections.abc import Sequence
 
-from treadle.model.records import Claim
+from treadle.model.records import Claim, Exchanged
 from treadle.stores.contract import Standby
 
 IDLE_POLL = 0.2
@@ -13,8 +12,8 @@ IDLE_POLL = 0.2
 _STREAM = 8
 """When this many exchanges in a row have found jobs, the next will probably find some too."""
 _STREAM_POLL = 0.002
-_MAKE_WAY, _CROWDED_FOR = 0.005, 0.025
-"""Seconds between exchanges, and for how long, once one has met a producer at the store's lock."""
+_LEAST_WAY, _MOST_WAY = 0.001, 0.016
+"""Seconds for which a worker makes way for a producer."""
 
 
 class Pace:
@@ -31,7 +30,7 @@ class Pace:
         self._standby = standby
         self._stands_by = False
         self._streak = 0
-        self._crowded_until = -math.inf
+        self._way = 0.0
 
     def note(self, asked: int, claims: Sequence[Claim], spare: float) -> float:
         """Be told of an exchange, and of the seconds for which the worker has nothing else to do.
@@ -53,16 +52,17 @@ class Pace:
             return 0
         return _STREAM_POLL if has_room and not self.idle.is_set() else math.inf
 
-    def make_way(self, crowded: bool) -> float:
+    def make_way(self, reply: Exchanged) -> float:
         """Be told of an exchange that took every job. Returns the least seconds until the next.
 
         Where producers and workers share one lock, an exchange for every few jobs would take it
-        from a busy producer half of the time.
+        from a busy producer half of the time. So the pause doubles while the two keep meeting.
         """
-        now = time.monotonic()
-        if crowded:
-            self._crowded_until = now + _CROWDED_FOR
-        return _MAKE_WAY if now < self._crowded_until else 0
+        if reply.crowded:
+            self._way = min(2 * self._way or _LEAST_WAY, _MOST_WAY)
+        else:
+            self._way = self._way / 2 if reply.claims and self._way > _LEAST_WAY else 0
+        return self._way
 
     def stand_by(self) -> bool:
         """Call it just before an exchange. Returns whether that will wait in the store."""
