@@ -4,7 +4,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: bench demo test lint chaos
+.PHONY: bench demo test lint chaos wine
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.installed
@@ -17,7 +17,11 @@ lint: $(VENV)/.developing
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports
+
+wine:
+	.ci/wine $(ARGS)
 
 chaos: $(VENV)/.developing node_modules/.installed
 	$(BIN)/python -m chaos $(ARGS)

@@ -1,14 +1,13 @@
 """`treadle run --pdb`, through a real pipe and a real terminal."""
 
 import json
-import os
 import signal
-import threading
-from contextlib import suppress
+from contextlib import closing
 from subprocess import PIPE
 
 import pytest
 
+from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -52,27 +51,15 @@ def test_quitting_at_a_breakpoint_fails_the_job_without_a_retry(processes, app):
 
 
 def test_at_a_terminal_the_worker_stays_alive_and_ctrl_c_leaves_the_prompt_open(processes, app):
-    pty = pytest.importorskip("pty")
-    ours, theirs = pty.openpty()
-    screen = bytearray()
-
-    def read():
-        with suppress(OSError):
-            while more := os.read(ours, 1000):
-                screen.extend(more)
-
-    process = debug(processes, "apause", "--numbers", "[20, 1]", stdin=theirs, stderr=theirs)
-    os.close(theirs)
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    eventually(lambda: b"(Pdb)" in screen, 60)
-    [first] = app.store.workers()
-    eventually(lambda: app.store.workers()[0].expires_at > first.expires_at, 60)
-    process.send_signal(signal.SIGINT)
-    eventually(lambda: b"`q` quits" in screen, 60)
-    os.write(ours, b"!total *= 2\nc\n")
-    assert json.loads(process.communicate(timeout=60)[0]) == [42, process.pid]
-    reader.join(60)
-    os.close(ours)
-    assert b"\x1b[?25l" not in screen, "a live display hides the cursor"
-    assert b"blocked the event loop" not in screen
+    command = ("run", "tests.cli.buggy:apause", "--pdb", "--numbers", "[20, 1]")
+    with closing(Terminal(processes, *command)) as terminal:
+        process = terminal.process
+        eventually(lambda: "(Pdb)" in terminal.screen(), 60)
+        [first] = app.store.workers()
+        eventually(lambda: app.store.workers()[0].expires_at > first.expires_at, 60)
+        process.send_signal(signal.SIGINT)
+        eventually(lambda: "`q` quits" in terminal.screen(), 60)
+        terminal.type("!total *= 2\nc\n")
+        assert json.loads(process.communicate(timeout=60)[0]) == [42, process.pid]
+        assert "\x1b[?25l" not in terminal.screen(), "a live display hides the cursor"
+        assert "blocked the event loop" not in terminal.screen()

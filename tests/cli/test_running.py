@@ -1,13 +1,12 @@
 import contextlib
 import json
-import os
-import pty
 import re
 import subprocess
 
 import pytest
 
 from tests.support.chores import marks
+from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -125,26 +124,10 @@ def test_graph(treadle):
 
 
 def test_run_draws_a_progress_bar_on_a_terminal(processes, url):
-    processes.environment["TERM"] = "xterm"
-    ours, theirs = pty.openpty()
-    process = processes.treadle(
-        "run",
-        "tests/cli/shop.py:basket",
-        "--url",
-        url,
-        "--items",
-        "[1, 2]",
-        stderr=theirs,
-        stdout=subprocess.PIPE,
-    )
-    os.close(theirs)
-    screen = b""
-    with contextlib.suppress(OSError):  # Linux ends a terminal's output with an error.
-        while chunk := os.read(ours, 4096):
-            screen += chunk
-    os.close(ours)
-    assert (process.stdout.read(), process.wait(30)) == ("15\n", 0)
-    assert re.search("price.*━.*2/2", screen.decode())
+    command = ("run", "tests/cli/shop.py:basket", "--url", url, "--items", "[1, 2]")
+    with contextlib.closing(Terminal(processes, *command)) as terminal:
+        assert (terminal.process.stdout.read(), terminal.process.wait(30)) == ("15\n", 0)
+        assert re.search("price.*━.*2/2", terminal.screen())
 
 
 def test_an_interrupted_run_leaves_its_job_for_any_worker(chores, processes, tmp_path):
