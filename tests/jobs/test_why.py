@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from tests.support.chores import marks
+from tests.support.processes import QUOTE
 from tests.support.waiting import eventually
 from treadle import Concurrency, Retry, Snooze, Throttle, current, each
 
@@ -54,11 +55,11 @@ def test_nobody_will_take_it(app, hold, chores):
     handle = hold(queue="slow lane").enqueue()
     assert "no live worker serves the queue 'slow lane'" in handle.why()
     with app.worker(queues="other"):
-        assert "Try: treadle worker TARGET --queue 'slow lane'" in handle.why()
+        assert f"Try: treadle worker TARGET --queue {QUOTE}slow lane{QUOTE}" in handle.why()
     with chores.app.worker():
         assert "no live worker knows the job" in handle.why()
     app.queue("slow lane").pause()
-    assert "which is paused. Try: treadle queues resume 'slow lane'" in handle.why()
+    assert f"which is paused. Try: treadle queues resume {QUOTE}slow lane{QUOTE}" in handle.why()
     with app.worker() as worker:
         worker.pause()
         app.queue("slow lane").resume()

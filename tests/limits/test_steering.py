@@ -8,6 +8,7 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel, SecretStr
 
+from tests.support.processes import QUOTE
 from tests.support.waiting import eventually
 from treadle import App, Breaker, Concurrency, Retry, Snooze, Throttle, UsageError, current, each
 from treadle.jobs.keys import TypedKey
@@ -117,7 +118,7 @@ def test_a_pause_holds_every_kind_of_limit_and_tells_of_it_once(memory_app, harn
     assert (held.status().state, free.status().state) == ("queued", "succeeded")
     assert shown(memory_app, "key", "waiting", "paused_until") == [("Müller GmbH", 1, end)]
     assert '"Müller GmbH", which is paused; it resumes at 2030-01-01 00:01:00' in held.why()
-    assert "Try: treadle limits resume sync --key='Müller GmbH'" in held.why()
+    assert f"Try: treadle limits resume sync --key={QUOTE}Müller GmbH{QUOTE}" in held.why()
     harness.advance(1)
     assert (held.status().state, memory_app.limits.list()) == ("succeeded", [])
     data = {"key": "Müller GmbH", "reason": "paused"}

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from tests.support.processes import QUOTE
 from treadle import StoreUnavailable, each, subscribe
 from treadle.signals import sending
 from treadle.signals.stored import RECEIPT, SIGNAL
@@ -272,7 +273,7 @@ def test_why_names_the_signal_and_the_key(world, waiting):
     why = waiting("order 7", DAY).why()
     assert "Step said is waiting for the signal said with the key 'order 7'" in why
     assert "has a timeout at " in why
-    assert "Try: treadle signal TARGET:said 'order 7' VALUE" in why
+    assert f"Try: treadle signal TARGET:said {QUOTE}order 7{QUOTE} VALUE" in why
     why = waiting("\x1b[2J").why()
     assert "has no timeout" in why
     assert "\x1b" not in why

@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent.parent
 ON_WINDOWS = sys.platform == "win32"
 KILLED = 9 if ON_WINDOWS else -9
 """The exit status after `kill`."""
+QUOTE = '"' if ON_WINDOWS else "'"
+"""What the shell takes around a word with a space in it."""
 
 # Only a process of the same console can press Ctrl-C there.
 CTRL_C = """

@@ -7,6 +7,7 @@ keeper loads this module, so what a keeper does not need is imported where it is
 
 import faulthandler
 import os
+import select
 import shlex
 import signal
 import socket
@@ -32,6 +33,16 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
         if sys.platform == "win32":  # There it is TCP, which would hold back a message's last part.
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return pair
+
+
+def wait_for_socket(handle: int, seconds: float, *, writing: bool) -> bool:
+    """Whether it has become readable, or with `writing` either that or writable."""
+    # `poll` takes a descriptor of any number, but Windows lacks it and eventlet removes it.
+    if sys.platform != "win32" and hasattr(select, "poll"):
+        poll = select.poll()
+        poll.register(handle, select.POLLIN | select.POLLOUT * writing)
+        return bool(poll.poll(seconds * 1000))
+    return any(select.select([handle], [handle] * writing, [handle], seconds))
 
 
 def share_bytes(descriptor: int, span: tuple[int, int]) -> None:

@@ -5,7 +5,6 @@ and whose settings, on a connection from the caller's pool, are the caller's.
 """
 
 import re
-import select
 import threading
 import time
 import zlib
@@ -18,6 +17,8 @@ import psycopg
 from psycopg import pq
 from psycopg.errors import DuplicatePreparedStatement, InvalidSqlStatementName, error_from_result
 from pydantic_core import from_json, to_json
+
+from treadle.support import system
 
 Connection: TypeAlias = psycopg.Connection[Any]
 
@@ -227,12 +228,5 @@ def _reply(link: pq.abc.PGconn, deadline: Deadline, sent: Sequence[bytes | None]
 
 
 def _wait(socket: int, seconds: float, *, writing: bool = False) -> None:
-    # `poll` takes a descriptor of any number, but Windows lacks it and eventlet removes it.
-    if hasattr(select, "poll"):
-        poll = select.poll()
-        poll.register(socket, select.POLLIN | select.POLLOUT * writing)
-        ready = bool(poll.poll(seconds * 1000))
-    else:
-        ready = any(select.select([socket], [socket] * writing, [socket], seconds))
-    if not ready:
+    if not system.wait_for_socket(socket, seconds, writing=writing):
         raise Silent
