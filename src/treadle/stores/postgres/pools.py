@@ -23,18 +23,44 @@ _READ_ONLY_FOR = 2.0
 """Seconds for which a read-only connection is used, before a primary is looked for again."""
 
 
+class _Room:
+    """A semaphore that takes no lock while it has places, which spares an enqueue a few percent."""
+
+    def __init__(self, size: int) -> None:
+        self._places = [True] * size
+        self._seekers: list[None] = []
+        self._departures = threading.Semaphore(0)
+
+    def enter(self, deadline: Deadline) -> bool:
+        self._seekers.append(None)  # Before it looks, so that whoever leaves later will signal.
+        try:
+            while True:
+                try:
+                    return self._places.pop()
+                except IndexError:
+                    if not self._departures.acquire(timeout=deadline.left):
+                        return False
+        finally:
+            self._seekers.pop()
+
+    def leave(self) -> None:
+        self._places.append(True)
+        if self._seekers:
+            self._departures.release()
+
+
 class Pool:
     """A few connections, opened when they are needed."""
 
     def __init__(self, source: Source, size: int) -> None:
         self._source = source
-        self._room = threading.Semaphore(size)
+        self._room = _Room(size)
         self._idle: list[Connection] = []
         self._closings = 0
         self._reconnect_at = math.inf
 
     def lend(self, use: Callable[[Connection, Deadline], T], deadline: Deadline) -> T:
-        if not self._room.acquire(timeout=deadline.left):
+        if not self._room.enter(deadline):
             raise PoolTimeout("every connection is waiting for the server")
         try:
             if time.monotonic() > self._reconnect_at:
@@ -54,7 +80,7 @@ class Pool:
                 else:
                     connection.close()
         finally:
-            self._room.release()
+            self._room.leave()
 
     def close(self) -> None:
         """A connection that is in use is closed when it comes back."""

@@ -33,7 +33,8 @@ _BEGIN = b"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL treadle.client_comm
 SET LOCAL idle_in_transaction_session_timeout = '5s';"""
 _CALLS_BEFORE_PREPARING = 5
 """Preparing takes round trips, which a short-lived connection would not repay."""
-_BINARY = pq.Format.BINARY
+# Looking up the member of an enum costs as much as a call.
+_BINARY, _FAILED, _IDLE = pq.Format.BINARY, pq.ExecStatus.FATAL_ERROR, pq.TransactionStatus.IDLE
 
 SEPARATOR = "\x1f"
 """No JSON has this character, unless it is escaped."""
@@ -133,7 +134,7 @@ def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
 
 
 def is_idle(connection: Connection) -> bool:
-    return connection.pgconn.transaction_status == pq.TransactionStatus.IDLE
+    return connection.pgconn.transaction_status == _IDLE
 
 
 def is_read_only(connection: Connection) -> bool:
@@ -211,20 +212,21 @@ def _reply(link: pq.abc.PGconn, deadline: Deadline, sent: Sequence[bytes | None]
         _wait(link.socket, min(SILENCE_TIMEOUT, deadline.left), writing=True)
         deadline.renew(grace)
         link.consume_input()
-    results: list[pq.abc.PGresult] = []
+    last = None
     while True:
         while link.is_busy():
             _wait(link.socket, min(SILENCE_TIMEOUT + grace, deadline.left))
             link.consume_input()
-            if link.is_busy() and not results:
+            if last is None and link.is_busy():
                 deadline.renew(grace)
-        if not (result := link.get_result()):
+        if (result := link.get_result()) is None:
             break
-        results.append(result)
-    for result in results:
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise error_from_result(result)
-    return (results[-1].get_value(0, 0) or b"") if results[-1].ntuples else b""
+        if last is None or last.status != _FAILED:
+            last = result
+    assert last is not None
+    if last.status == _FAILED:
+        raise error_from_result(last)
+    return (last.get_value(0, 0) or b"") if last.ntuples else b""
 
 
 def _wait(socket: int, seconds: float, *, writing: bool = False) -> None:

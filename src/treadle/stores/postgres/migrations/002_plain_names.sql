@@ -181,3 +181,9 @@ CREATE TYPE plain_events AS (what text, kind text, ids text[], names text[]);
 
 -- A job gets an entry for each version of its row. Pages that leave room for them need no cleaning.
 ALTER INDEX jobs_pkey SET (fillfactor = 45, deduplicate_items = off);
+
+-- What a plain job has when it is enqueued to run now.
+ALTER TABLE jobs
+    ALTER kind SET DEFAULT 'job', ALTER phase SET DEFAULT 'run', ALTER state SET DEFAULT 'queued',
+    ALTER blockers SET DEFAULT 0, ALTER optional SET DEFAULT false,
+    ALTER ends_run SET DEFAULT false;

@@ -20,22 +20,25 @@ DECLARE
 BEGIN
     ignored := check_format(known_format);
     ignored := own_transaction();
-    INSERT INTO jobs (
-        id, name, queue, priority, options, payload, kind, phase, state, lane, enqueued_at, run_at,
-        blockers, optional, ends_run
-    )
-    SELECT fields[i], fields[n + i], fields[2 * n + i], fields[3 * n + i]::bigint,
-        nullif(fields[4 * n + i], ''), payload, 'job', 'run', 'queued',
-        subqueue_of(fields[2 * n + i], fields[n + i], NULL), now, now, 0, false, false
-    FROM (SELECT generate_series(1, n), unnest(unpacked(payloads))) given (i, payload)
-    WHERE keepalive(i);
-    IF n = 1 THEN  -- Getting ready to group would be a sixth of the work.
+    IF n = 1 THEN  -- Merely setting up the statements for many would add a third to its time.
+        INSERT INTO jobs (id, name, queue, priority, options, payload, lane, enqueued_at, run_at)
+        VALUES (
+            fields[1], fields[2], fields[3], fields[4]::bigint, nullif(fields[5], ''),
+            convert_from(payloads, 'UTF8'), subqueue_of(fields[3], fields[2], NULL), now, now
+        );
         INSERT INTO count_changes VALUES ('queued', fields[3], fields[2], 1);
+        ignored := record_plain('enqueued', ARRAY[fields[1]], ARRAY[fields[2]], now);
     ELSE
+        INSERT INTO jobs (id, name, queue, priority, options, payload, lane, enqueued_at, run_at)
+        SELECT fields[i], fields[n + i], fields[2 * n + i], fields[3 * n + i]::bigint,
+            nullif(fields[4 * n + i], ''), payload,
+            subqueue_of(fields[2 * n + i], fields[n + i], NULL), now, now
+        FROM (SELECT generate_series(1, n), unnest(unpacked(payloads))) given (i, payload)
+        WHERE keepalive(i);
         INSERT INTO count_changes SELECT 'queued', fields[2 * n + i], fields[n + i], count(*)
         FROM generate_series(1, n) i GROUP BY 2, 3;
+        ignored := record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now);
     END IF;
-    ignored := record_plain('enqueued', fields[:n], fields[n + 1 : 2 * n], now);
     ignored := wake_workers();
     ignored := fold_now_and_then(known_format, packed);
 END $$;
