@@ -17,6 +17,7 @@ from benchmarks.entrants import GUARANTEES, ROOT, TENACITY, TOOLS
 from benchmarks.sections import (
     alone,
     bridge,
+    copying,
     ensuring,
     listing,
     long_jobs,
@@ -46,6 +47,7 @@ USUAL = [
     listing.listing,
     steering.steering,
     bridge.bridge,
+    copying.copying,
     ensuring.ensuring,
 ]
 SECTIONS = {section.__name__: section for section in [*USUAL, peers.tuning]}

@@ -63,7 +63,7 @@ class History:
         self.jobs = []
         self.verdicts = set()
 
-    def play(self):
+    def play(self, length=MOVES):
         moves = {
             self.work: 14, self.enqueue: 4, self.wait: 3, self.cancel: 3, self.redrive: 3,
             self.work_on_one_run: 1, self.lose_replies: 1, self.lose_a_worker: 1,
@@ -75,7 +75,7 @@ class History:
         }  # fmt: skip
         for name in SCOPES:
             self.register(name)
-        for move in [self.enqueue, *self.random.choices([*moves], moves.values(), k=MOVES)]:
+        for move in [self.enqueue, *self.random.choices([*moves], moves.values(), k=length)]:
             move()
             self.jobs = self.store.find(Query(limit=1000))
             self.store.counts()
@@ -462,5 +462,6 @@ def test_the_stores_agree(urls):
         met |= history.verdicts | {operation for operation, *_ in history.store.calls}
         met |= {word for event in history.store.events_seen for word in (event.what, event.reason)}
     if "TREADLE_TEST_HISTORIES" not in os.environ:  # A few histories need not meet everything.
-        operations = Store.__abstractmethods__ - {"listen", "watch", "migrate", "native", "close"}
+        others = {"listen", "watch", "migrate", "transfer", "native", "close"}
+        operations = Store.__abstractmethods__ - others
         assert {*operations, *Verdict, *Reason, *Cause, *FINISHED, "limited"} - met == set()

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from treadle.cli import (
+    copying,
     jobs,
     limits,
     queues,
@@ -65,6 +66,8 @@ cli.add_typer(schedules.cli, name="schedules")
 cli.command()(schedules.cron)
 cli.add_typer(triggers.cli, name="triggers")
 cli.add_typer(watching.cli)
+# Typer would print a surplus argument, which may have a password in it.
+cli.command(context_settings={"allow_extra_args": True})(copying.copy)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -48,6 +48,7 @@ from treadle.stores.contract import (
     SCAN_BYTES,
     TURNS,
 )
+from treadle.stores.transfer import PAGE_ROWS, PAGE_SIZE, TICKETS, Slot
 
 BATCH = 1000
 """The most rows in one statement, events in one batch, or timers in one transaction."""
@@ -69,8 +70,11 @@ _NUMBERS = {
     "MINUTE": MINUTE,
     "MOST_AHEAD": MOST_AHEAD,
     "PAGE_BYTES": PAGE_BYTES,
+    "PAGE_ROWS": PAGE_ROWS,
+    "PAGE_SIZE": PAGE_SIZE,
     "SCAN_BYTES": SCAN_BYTES,
     "REOPENED": REOPENED,
+    "TICKETS": TICKETS,
     "TURNS": TURNS,
 }
 _SETS = {"ATTEMPT_PHASES": ATTEMPT_PHASES, "FINISHED": FINISHED, "REDRIVABLE": REDRIVABLE}
@@ -93,7 +97,7 @@ def constants(first: int, as_set: Callable[[list[str]], str]) -> Blanks:
     blanks["LIMIT_KINDS"] = ", ".join(f"'{kind}'" for kind in LIMIT_KINDS)
     for name, members in _SETS.items():
         blanks[name] = as_set(sorted(f"'{member}'" for member in members))
-    for record in (*_RECORDS, Cap, Feedback, LimitChange, PastAttempt):
+    for record in (*_RECORDS, Cap, Feedback, LimitChange, PastAttempt, Slot):
         blanks |= positions(record.__name__, record._fields, first)
     return blanks
 

@@ -96,6 +96,7 @@ from treadle.model.records import (
 from treadle.model.states import Reason
 from treadle.model.time import DAY, HOUR, Micros
 from treadle.stores.listener import Hear
+from treadle.stores.transfer import Transfer
 from treadle.support.errors import UsageError
 
 Clock: TypeAlias = Callable[[], Micros]
@@ -557,6 +558,10 @@ class Store(ABC):
     @abstractmethod
     def migrate(self) -> int:
         """Bring the store up to `FORMAT` now, and return that."""
+
+    @abstractmethod
+    def transfer(self) -> Transfer:
+        """What a copy needs of this store, beyond these operations."""
 
     def migration_sql(self) -> str:
         """The statements that `migrate` would run now."""

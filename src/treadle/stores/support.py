@@ -7,7 +7,14 @@ from importlib.resources import files
 from treadle.model.records import ClaimOutcome, EventEntry, Expansion, NewJob, Receipt, StoredEvent
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT
-from treadle.support.errors import CursorExpired, FormatTooNew, StoreUnavailable, UsageError
+from treadle.stores.transfer import TICKETS
+from treadle.support.errors import (
+    CursorExpired,
+    FormatTooNew,
+    HalfCopied,
+    StoreUnavailable,
+    UsageError,
+)
 
 
 def sources(package: str, folder: str) -> Iterator[tuple[str, str]]:
@@ -86,6 +93,14 @@ def not_created(location: str, namespace: str) -> StoreUnavailable:
 
 
 def too_new(location: str, found: int) -> FormatTooNew:
+    """For a store that holds a later format, or else the ticket of a copy."""
+    if found // TICKETS == FORMAT:
+        error = HalfCopied(
+            f"the store at {location} is only half copied; wait for `treadle copy` to finish, "
+            "or if that was interrupted, run the copy again"
+        )
+        error.ticket = found
+        return error
     return FormatTooNew(
         f"the store at {location} has format version {found}, newer than version {FORMAT} "
         "that this Treadle knows; upgrade Treadle"

@@ -23,6 +23,12 @@ def as_json(value: object) -> str:
     return to_json(value).decode()
 
 
+def load_fields(kind: type[T], fields: object) -> T:
+    """As `load_document`, from JSON that has been parsed."""
+    loaded: T = _adapter(kind).validate_python(fields)
+    return loaded
+
+
 def load_document(kind: type[T], document: str) -> T:
     """A dataclass from its JSON. Fields that it lacks, as a later release may add, are ignored."""
     loaded: T = _adapter(kind).validate_json(document)

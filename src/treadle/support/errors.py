@@ -32,6 +32,13 @@ class FormatTooNew(UsageError):
     """A later release of Treadle has migrated the store, so this one must not touch it."""
 
 
+class HalfCopied(FormatTooNew):
+    """`treadle copy` has begun to fill the store, and has not finished."""
+
+    ticket = 0
+    """That of the copy."""
+
+
 class InvalidArguments(UsageError, ValueError):
     """Arguments do not fit the job's annotations, or would not come back as they went in."""
 

@@ -49,10 +49,16 @@ class Database:
         self.prepared = False
         self._create = create
         self._clock = clock
-        self._operate = f"CALL {schema.name}.operate({FORMAT}, $1, $2, $3, $4, $5, NULL)".encode()
+        self.expect(FORMAT)
         self._enqueue_plain = f"SELECT {schema.name}.enqueue_plain({FORMAT}, $1, $2, $3)".encode()
         self._reached = False
         self._start(source.pool)
+
+    def expect(self, format: int) -> None:
+        """Say what the store must hold: `FORMAT`, or the ticket of a copy."""
+        schema = self.schema
+        schema.format = format
+        self._operate = f"CALL {schema.name}.operate({format}, $1, $2, $3, $4, $5, NULL)".encode()
 
     def _start(self, pool: ConnectionPool[Any] | None) -> None:
         self._process = os.getpid()

@@ -127,6 +127,8 @@ class Schema:
             )
         self.name = f'"{namespace}"'
         self.channel, self.hints = f"treadle {namespace}", f"treadle hints {namespace}"
+        self.format = FORMAT
+        """The newest that the store may hold. A copy puts its ticket here."""
         self._namespace = namespace
         self._location = location
 
@@ -189,7 +191,7 @@ class Schema:
         if not contents:
             return 0
         found = int(ask(connection, deadline, f"SELECT version FROM {self.name}.treadle".encode()))
-        if found > FORMAT:
+        if found > self.format:
             raise too_new(self._location, found)
         return found
 

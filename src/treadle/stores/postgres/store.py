@@ -41,6 +41,7 @@ from treadle.stores.postgres.packing import (
 from treadle.stores.postgres.reader import PostgresReader, origin_and_snapshot
 from treadle.stores.postgres.schema import ORDER_HEEDED, Schema
 from treadle.stores.postgres.source import Source
+from treadle.stores.postgres.transfer import PostgresTransfer
 from treadle.stores.postgres.wakeups import Notifications
 from treadle.stores.postgres.wire import Deadline, decode, decode_with_texts, encode
 from treadle.stores.support import receipts_for
@@ -252,6 +253,9 @@ class PostgresStore(PostgresReader):
         with suppress(StoreUnavailable):
             found = self._database.stored_format()
         return self._schema.sql(found)
+
+    def transfer(self) -> PostgresTransfer:
+        return PostgresTransfer(self._database)
 
     @property
     def native(self) -> Any:

@@ -55,8 +55,7 @@ class Server:
         self.client = self._link.client
         self.location = shown_url(source) if owned else _location_of(source)
         self.prefix = f"treadle:{{{namespace}}}:"
-        # `library/keys.lua` says why a script declares these two.
-        self._keys = (2, f"{self.prefix}meta".encode(), f"{self.prefix}absent".encode())
+        self.expect(FORMAT)
         self._namespace = namespace
         self._create = create
         self._clock = clock
@@ -81,6 +80,22 @@ class Server:
 
     def check(self) -> None:
         self._persist(self._check)
+
+    def expect(self, format: int) -> None:
+        """Say what the store must hold: `FORMAT`, or the ticket of a copy."""
+        self._format = format
+        # `library/keys.lua` says why a script declares these.
+        names = ["meta", "absent"] if format == FORMAT else ["meta", "absent", str(format)]
+        self._keys = (len(names), *(f"{self.prefix}{name}".encode() for name in names))
+
+    def identity(self) -> str:
+        """The server's process, the database and the namespace. Without INFO, the URL must do."""
+        database = getattr(self.client, "connection_pool", None)
+        number = database.connection_kwargs.get("db", 0) if database else 0
+        return f"{self._persist(self._info).get('run_id', self.location)} {number} {self.prefix}"
+
+    def require_scanning(self) -> None:
+        self._persist(lambda: self._require(["SCAN"]))
 
     def review_settings(self) -> None:
         """Refuse a server whose settings have become unsafe. It looks every few seconds."""
@@ -151,7 +166,7 @@ class Server:
         self._learn_permissions()
         self._require(refusals.READING_COMMANDS)
         version, migrating = self._ask("version")
-        if version > FORMAT:
+        if version != self._format and max(version, self._format) > FORMAT:
             raise too_new(self.location, version)
         if not version and not self._create:
             raise not_created(self.location, self._namespace)

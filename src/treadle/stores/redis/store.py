@@ -37,6 +37,7 @@ from treadle.stores.redis.replies import claims_in, events_in
 from treadle.stores.redis.scopes import Scopes
 from treadle.stores.redis.server import REPLY_TIMEOUT, Server
 from treadle.stores.redis.settings import client_with, plain_settings
+from treadle.stores.redis.transfer import RedisTransfer
 from treadle.stores.redis.uploads import chunks
 from treadle.stores.support import batch_of, receipts_for
 from treadle.support.batching import batches
@@ -304,6 +305,9 @@ class RedisStore(RedisReader):
     def migrate(self) -> int:
         self._server.check()
         return FORMAT
+
+    def transfer(self) -> RedisTransfer:
+        return RedisTransfer(self._server, self._read, self._sweep, self._volatile)
 
     @property
     def native(self) -> Any:

@@ -43,6 +43,8 @@ class _Connection:
     def __init__(self, path: Path | None, namespace: str, create: bool, *, writes: bool) -> None:
         self.lock = threading.RLock()
         self.location = str(path or "memory://")
+        self.format = FORMAT
+        """What the store must hold: this, or the ticket of a copy."""
         self._path = path
         self._namespace = namespace
         self._create = create
@@ -71,7 +73,8 @@ class _Connection:
             if self._writes:
                 self._lock_writers()
             # Another process may have migrated the file since the last transaction.
-            if (version := session.connection.execute(self._begin).get) > FORMAT:
+            version = session.connection.execute(self._begin).get
+            if version != self.format and max(version, self.format) > FORMAT:
                 raise too_new(self.location, version)
         except BaseException as error:
             self.__exit__(None, error, None)
@@ -235,7 +238,7 @@ class Database:
         self._path = path
         self._writer = _Connection(path, namespace, create, writes=True)
         self._reader = _Connection(path, namespace, create, writes=False) if path else self._writer
-        self.location = self._writer.location
+        self.location, self.namespace = self._writer.location, namespace
         with _forking:
             _databases.add(self)
 
@@ -244,6 +247,9 @@ class Database:
 
     def read(self) -> AbstractContextManager[Session]:
         return self._reader
+
+    def expect(self, ticket: int) -> None:
+        self._writer.format = self._reader.format = ticket
 
     def is_held_by_this_thread(self) -> bool:
         return self._writer.lock._is_owned()  # type: ignore[attr-defined, no-any-return]

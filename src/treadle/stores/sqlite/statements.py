@@ -87,6 +87,10 @@ class Session:
         sql = _statement(self._namespace, statement, self._blanks)
         return self.connection.execute(sql, bindings).fetchall()
 
+    def stream(self, statement: str, /, *values: Any) -> apsw.Cursor:
+        """The rows, read only as they are asked for. Close it before the transaction ends."""
+        return self.connection.execute(_statement(self._namespace, statement, self._blanks), values)
+
     def run(self, statement: str, /, *values: object, **named: object) -> int:
         """Returns the number of rows changed."""
         before = self.connection.total_changes()

@@ -32,6 +32,7 @@ from treadle.stores.sqlite.events import without_routine
 from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.lifecycle import Lifecycle
 from treadle.stores.sqlite.reader import SqliteReader
+from treadle.stores.sqlite.transfer import SqliteTransfer
 from treadle.stores.sqlite.wakeups import HINTS, WORK, Wakeups
 from treadle.stores.support import batch_of
 
@@ -273,6 +274,9 @@ class SqliteStore(SqliteReader):
     def migrate(self) -> int:
         with self._database.read():
             return FORMAT
+
+    def transfer(self) -> SqliteTransfer:
+        return SqliteTransfer(self._database, self._clock)
 
     @property
     def native(self) -> Any:

@@ -37,9 +37,12 @@ class Tallies:
                 self._ended[entered, name] += jobs
         self._sql.feed("refresh_subqueues", [(*key, more) for key, more in subqueues.items()])
 
-    def save(self, now: Micros) -> None:
+    def save_counts(self) -> None:
         if counts := [(*key, more) for key, more in self._counts.items() if more]:
             self._sql.feed("add_counts", counts)
+
+    def save(self, now: Micros) -> None:
+        self.save_counts()
         if self._ended:
             minute = now - now % MINUTE
             self._sql.feed("add_activity", [(minute, *key, n) for key, n in self._ended.items()])

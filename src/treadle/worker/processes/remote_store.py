@@ -9,6 +9,7 @@ from treadle.model.records import DocumentChange, NewJob
 from treadle.stores import Store
 from treadle.stores.contract import Opener, Writer
 from treadle.stores.listener import Hear
+from treadle.stores.transfer import Transfer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,6 +55,9 @@ class RemoteStore(Store):
 
     def writing_through(self, writer: Writer) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def transfer(self) -> Transfer:
+        return self._own.transfer()
 
     @property
     def native(self) -> Any:

@@ -187,3 +187,5 @@ ALTER TABLE jobs
     ALTER kind SET DEFAULT 'job', ALTER phase SET DEFAULT 'run', ALTER state SET DEFAULT 'queued',
     ALTER blockers SET DEFAULT 0, ALTER optional SET DEFAULT false,
     ALTER ends_run SET DEFAULT false;
+
+ALTER TABLE treadle ADD imported bigint NOT NULL DEFAULT 0;  -- the last page that a copy stored

@@ -106,6 +106,7 @@ BEGIN
     WHEN 'prune' THEN
         RETURN to_json(prune((a->>'age')::bigint, texts(a->'states'), (a->>'limit')::bigint, now));
     WHEN 'trim' THEN RETURN to_json(trim_old(a->'places', now));
+    WHEN 'transfer' THEN RETURN transfer(a, now);
     WHEN 'fold' THEN PERFORM fold();
     END CASE;
     RETURN NULL;
@@ -119,7 +120,9 @@ BEGIN
     -- snapshot may be older than the migration that installed this function.
     SELECT version INTO stored_format FROM treadle;
     stored_format := greatest(stored_format, {FORMAT});
-    IF stored_format > known_format THEN
+    -- A copy gives its ticket as the format, and may go on only while the store holds that.
+    IF stored_format > known_format OR known_format >= {TICKETS} AND stored_format <> known_format
+    THEN
         RAISE 'the store has format version %, newer than this Treadle knows; upgrade Treadle',
             stored_format USING ERRCODE = '{TOO_NEW}', DETAIL = stored_format;
     END IF;
@@ -160,7 +163,9 @@ BEGIN
     reply := convert_to({schema}.dispatch(
         known_format, operation, convert_from(arguments, 'UTF8')::jsonb, clock, packed
     ), 'UTF8');
-    ignored := {schema}.fold_now_and_then(known_format, packed);
+    IF operation <> 'transfer' THEN  -- That may have changed the format.
+        ignored := {schema}.fold_now_and_then(known_format, packed);
+    END IF;
     ignored := {schema}.send_keepalive();  -- A large commit takes a while too.
     hints := current_setting('treadle.hints', true);
     IF current_setting('treadle.client_commits', true) IS DISTINCT FROM 'on' THEN

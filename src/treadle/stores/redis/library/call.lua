@@ -34,6 +34,18 @@ function call.exact(number)
   return last_text or null
 end
 
+-- A copy of a table, with every number in it as text.
+function call.all_exact(fields)
+  local copy = {}
+  for key, value in pairs(fields) do
+    local kind = type(value)
+    if kind == 'number' then value = call.exact(value) end
+    if kind == 'table' then value = call.all_exact(value) end
+    copy[key] = value
+  end
+  return copy
+end
+
 -- Lua unpacks at most 8,000 values. This number must never split one item's values, such as a score
 -- and its member, so it is a multiple of 2 and of 4.
 local MOST_VALUES = 4000

@@ -46,6 +46,11 @@ function events.count_finished(state, name)
   finished[state], names[name] = names, (names[name] or 0) + 1
 end
 
+-- Store a batch, and return its number.
+function events.write(time, text)
+  return tonumber(redis.call('XADD', keys.events, '0-*', 'time', time, 'events', text):sub(3))
+end
+
 -- Returns the JSON of each batch of events, and the number of the first.
 function events.save()
   for state, names in pairs(finished) do
@@ -60,8 +65,8 @@ function events.save()
   local texts, first, time = {}, nil, call.exact(call.now)
   for i, batch in ipairs(batches) do
     texts[i] = cjson.encode(batch)
-    local id = redis.call('XADD', keys.events, '0-*', 'time', time, 'events', texts[i])
-    first = first or tonumber(id:sub(3))
+    local number = events.write(time, texts[i])
+    first = first or number
   end
   if events.wake_workers then  -- A user who may not publish loses only the message.
     redis.call('XADD', keys.wakeups, 'MAXLEN', '1', '*', '', '')

@@ -16,9 +16,11 @@
 local namespace = KEYS[1]:sub(1, -#'meta' - 1)
 local prefix = namespace .. '2:'
 
--- No script can name a key without passing this check.
+-- No script can name a key without passing this check. The store may hold the ticket of a copy in
+-- place of its format. That copy's scripts declare a third key, which is named after the ticket.
+local expected = KEYS[3] and tonumber(KEYS[3]:sub(#namespace + 1)) or $FORMAT
 local format = redis.call('HMGET', KEYS[1], 'version', 'migrating')
-if format[1] and tonumber(format[1]) ~= $FORMAT or format[2] then
+if (tonumber(format[1]) or $FORMAT) ~= expected or format[2] then
   error(redis.error_reply('FORMAT the store has been migrated or restored'))
 end
 
@@ -31,7 +33,7 @@ local function by_gating(name)
 end
 
 return {
-  meta = KEYS[1],                    -- hash: version, migrating; seq, turn, trimmed, position
+  meta = KEYS[1],                    -- hash: version, migrating, and counters such as seq
   wakeups = namespace .. 'wakeups',  -- Redis stream of the last wake-up, and also their channel
   hints = namespace .. 'hints',      -- not a key: the channel that tells waiters what to look at
 
@@ -81,6 +83,10 @@ return {
   activity = prefix .. 'activity',   -- hash: minute:state -> jobs
   by_name = family('activity:'),     -- hash by minute: state:name -> jobs
 
+  all = prefix .. '*',               -- not a key: the pattern of all but the first two
+  blockers = prefix .. 'blockers',   -- hash, during a copy: id -> upstreams that it waits for
+
+  kinds = prefix .. 'kinds',         -- set: the kinds that have documents
   named = family('named:'),          -- hash by kind: name -> its document's record, as JSON
   due = family('due:'),              -- zset by kind: name, by when it is due
   owned = prefix .. 'owned',         -- zset: id NUL kind NUL name, for each document of a job

@@ -38,15 +38,24 @@ function lines.join(job)
   queued[#queued + 1], changed[key_of(job)] = job, true
 end
 
-function lines.stay_first(job)
+-- Put a job that has a `place` in its line.
+function lines.stand(job, joined_at)
   local line, member = entry(job)
-  redis.call('ZADD', line, CLAIMED, member)
+  redis.call('ZADD', line, call.exact(joined_at), member)
+end
+
+function lines.joined_at(job)
+  return tonumber(redis.call('ZSCORE', entry(job)))
+end
+
+function lines.stay_first(job)
+  lines.stand(job, CLAIMED)
 end
 
 -- A job that has been claimed leaves only if it has finished.
 function lines.leave(job, finished)
   local line, member = entry(job)
-  if finished or tonumber(redis.call('ZSCORE', line, member)) ~= CLAIMED then
+  if finished or lines.joined_at(job) ~= CLAIMED then
     redis.call('ZREM', line, member)
     job.place, changed[key_of(job)] = nil, true
   end
@@ -56,12 +65,11 @@ end
 -- clock has stepped back.
 local function add(job)
   job.place = writes.next('turn')
-  local line, member = entry(job)
-  local due = job.run_at
+  local line, due = entry(job), job.run_at
   if due <= job.enqueued_at or due >= now then
     due = math.max(now, tonumber(redis.call('ZRANGE', line, -1, -1, 'WITHSCORES')[2] or 0))
   end
-  redis.call('ZADD', line, call.exact(due), member)
+  lines.stand(job, due)
 end
 
 function lines.save()

@@ -25,7 +25,9 @@ end
 -- Remove a document that `get` gave, if there was one.
 function named.remove(document)
   local kind, name = document.kind, document.name
-  if document.revision then redis.call('HDEL', keys.named(kind), name) end
+  if not document.revision then return end
+  redis.call('HDEL', keys.named(kind), name)
+  if redis.call('EXISTS', keys.named(kind)) == 0 then redis.call('SREM', keys.kinds, kind) end
   if document.due_at then redis.call('ZREM', keys.due(kind), name) end
   if document.owner then redis.call('ZREM', keys.owned, ownership(document)) end
   if document.list_name then redis.call('ZREM', keys.listed(kind, document.list_name), name) end
@@ -33,6 +35,7 @@ end
 
 function named.add(document, body)
   local kind, name, null = document.kind, document.name, cjson.null
+  redis.call('SADD', keys.kinds, kind)
   redis.call('HSET', keys.named(kind), name, cjson.encode({
     name, document.revision, body, exact(document.due_at), document.owner or null,
     document.list_name or null, exact(document.position),

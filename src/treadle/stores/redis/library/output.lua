@@ -6,15 +6,18 @@ local keys = require('keys')
 
 local output = {}
 
+function output.put(root, position, id, step, body, of_existing_step)
+  redis.call('HSET', keys.output(root), position, cmsgpack.pack(id, body, step))
+  if of_existing_step then redis.call('ZADD', keys.emitted(id), position, position) end
+end
+
 function output.append(job, body, size)
   if size <= (job.output_size or 0) then return end
   job.output_size = size
   jobs.touch(job)
-  local rows = keys.output(job.root or job.id)
-  local position = redis.call('HLEN', rows) + 1
-  redis.call('HSET', rows, position, cmsgpack.pack(job.id, body, job.step))
-  if job.root then redis.call('ZADD', keys.emitted(job.id), position, position) end
-  table.insert(events.hints, (job.root or job.id) .. $OUTPUT_MARK)
+  local root = job.root or job.id
+  output.put(root, redis.call('HLEN', keys.output(root)) + 1, job.id, job.step, body, job.root)
+  table.insert(events.hints, root .. $OUTPUT_MARK)
 end
 
 -- A step's rows stay in its root's list until the root is deleted.

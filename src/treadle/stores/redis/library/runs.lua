@@ -56,7 +56,7 @@ local function schedule_step(step)
 end
 
 -- The ids of some of a step's dependents, after the first `skipped`.
-local function dependents_of(step, skipped, most)
+function runs.dependents_of(step, skipped, most)
   local ids, text = {}, step.dependents or ''
   local expansion_id = step.id:match('^[^.]*')
   for at = skipped * DIGITS + 1, math.min(#text, (skipped + most) * DIGITS), DIGITS do
@@ -218,7 +218,7 @@ function sweeps.kinds.resume(sweep)
   local done = each_step(sweep, function(step)
     if states.passes(step) then
       if not sweep.positions then return end
-      for _, dependent in ipairs(jobs.get_all(dependents_of(step, 0, math.huge))) do
+      for _, dependent in ipairs(jobs.get_all(runs.dependents_of(step, 0, math.huge))) do
         dependent.blockers = (dependent.blockers or 0) + 1
         jobs.touch(dependent)
       end
@@ -287,7 +287,7 @@ function sweeps.kinds.rest(sweep)
   while sweep.at < #sweep.steps and sweeps.budget > 0 do
     local step = jobs.get(sweep.steps[sweep.at + 1])
     if step.dependents then
-      local ids = dependents_of(step, sweep.told, sweeps.budget)
+      local ids = runs.dependents_of(step, sweep.told, sweeps.budget)
       for _, dependent in ipairs(jobs.get_all(ids)) do
         runs.catch_up(dependent)
         tell(dependent, states.passes(step))

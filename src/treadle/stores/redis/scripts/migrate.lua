@@ -80,6 +80,9 @@ if redis.call('HGET', meta, 'version') == '1' then
     redis.call('SET', old .. name, 'moved by the migration to format 2')
   end
   add_fronts()
+  if redis.call('EXISTS', new .. RENAMED.schedules) == 1 then
+    redis.call('SADD', new .. 'kinds', 'schedule')
+  end
   redis.call('HSET', meta, 'version', 2, 'migrating', 1)
 end
 if call.args.finish then redis.call('HDEL', meta, 'migrating') end
