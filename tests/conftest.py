@@ -14,7 +14,11 @@ from tests.support.processes import ON_WINDOWS, Processes
 from treadle.model.ids import new_id
 
 pytest.register_assert_rewrite(
-    "tests.stores.kit", "tests.stores.reference", "tests.workflows.random_graphs.trial"
+    "tests.formats.features",
+    "tests.formats.frozen",
+    "tests.stores.kit",
+    "tests.stores.reference",
+    "tests.workflows.random_graphs.trial",
 )
 
 STORES = ("sqlite", "postgres", "redis")

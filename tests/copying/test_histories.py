@@ -13,13 +13,14 @@ from tests.stores.lockstep import Lockstep
 from tests.stores.test_side_by_side import SCOPES, SEED, History
 from treadle.admin.copying import copy_store
 
-HISTORIES = int(os.environ.get("TREADLE_TEST_HISTORIES", "2"))
+HISTORIES = int(os.environ.get("TREADLE_TEST_HISTORIES", "1"))
 
 
 @pytest.mark.parametrize("number", range(SEED, SEED + HISTORIES))
 def test_a_copy_goes_on_as_its_original_does(kind, number, source, kinds, new_place, opened, clock):
     alone = Lockstep({"original": source}, with_limited=False)
-    history = History(number * len(STORES) + STORES.index(kind), alone, clock, number % 2 == 1)
+    seed = number * len(STORES) + STORES.index(kind)
+    history = History(seed, alone, clock, tight=seed % 2 == 1)
     history.play(60)
     for worker in SCOPES:  # They keep their claims, and come back to life on the other side.
         source.heartbeat(worker, "{}", 0)

@@ -1,7 +1,8 @@
 """Jobs in every state and a half-finished run, as each released format has them.
 
 `python -m tests.formats.data_set N` writes the fixtures of a new format version N. Those of a
-released version, and the jobs below that they name, never change.
+released version, and the jobs that they name, never change. `features.py` has the jobs that
+format 2 added.
 """
 
 import base64
@@ -18,6 +19,7 @@ import psycopg
 import redis
 from pydantic import BaseModel, SecretStr
 
+from tests.formats import features
 from tests.support.binaries import find_binary
 from tests.support.postgres import PostgresServer
 from tests.support.redis import RedisServer
@@ -25,6 +27,7 @@ from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, Throttle, build, current, each
 from treadle.client.workers import self_report
 from treadle.model.records import Scope
+from treadle.stores.contract import FORMAT
 
 FOLDER = Path(__file__).parent
 NAMESPACE = "frozen"
@@ -133,14 +136,19 @@ def restore(kind, url, data):
 
 
 def main(version):
+    if version != FORMAT:
+        sys.exit(f"this code writes format {FORMAT}, not {version}")
     folder = FOLDER / f"v{version}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, PostgresServer() as pg, RedisServer() as rd:
         urls = {"sqlite": f"sqlite:///{scratch}/treadle.db", "postgres": pg.url, "redis": rd.url}
         ids = {}
         for kind, url in urls.items():
+            features.app.connect(url, NAMESPACE)
+            ids[kind] = features.fill()  # First, or its worker would rescue the running job.
+            features.app.close()
             app.connect(url, NAMESPACE)
-            ids[kind] = fill()
+            ids[kind] |= fill()
             app.close()
             (folder / f"{kind}.gz").write_bytes(gzip.compress(dump(kind, url), mtime=0))
     (folder / "ids.json").write_text(json.dumps(ids, indent=2) + "\n")

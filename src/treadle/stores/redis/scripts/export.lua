@@ -31,11 +31,14 @@ function parts.ids()
   return {cursor, page}
 end
 
--- A document may be large, and its size is not known before it is read, so these pages are short.
+-- A document may be large, and its size is not known before it is read, so few are read at once.
 function parts.documents()
-  local cursor, fields = unpack(redis.call('HSCAN', keys.named(args.kind), args.cursor, 'COUNT', 32))
-  local page = {}
-  for at = 2, #fields, 2 do page[at / 2] = fields[at] end
+  local cursor, page, bytes = args.cursor, {}, 0
+  repeat
+    local fields
+    cursor, fields = unpack(redis.call('HSCAN', keys.named(args.kind), cursor, 'COUNT', 1))
+    for at = 2, #fields, 2 do page[#page + 1], bytes = fields[at], bytes + #fields[at] end
+  until cursor == '0' or #page >= call.batch or bytes >= $PAGE_SIZE
   return {cursor, page}
 end
 
