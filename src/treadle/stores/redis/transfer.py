@@ -58,7 +58,7 @@ class RedisTransfer(Transfer):
         else:
             yield from self._scan(part)
 
-    def _scan(self, part: str, **args: object) -> Iterator[Any]:
+    def _scan(self, part: str, **args: Any) -> Iterator[Any]:
         cursor = None
         while cursor != "0":
             cursor, page = self._server.run("export", part=part, cursor=cursor or "0", **args)

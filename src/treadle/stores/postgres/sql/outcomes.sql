@@ -290,7 +290,8 @@ BEGIN
             plan = coalesce(e->>{Expansion.plan}, plan),
             size = coalesce((e->>{Expansion.first})::int + added, size),
             pending = pending + coalesce(added, 0),
-            awaited = (e->>{Expansion.expansion_id}) || '.' || (e->>{Expansion.awaited}),
+            awaited = CASE given.verdict WHEN 'resumed' THEN awaited
+                ELSE (e->>{Expansion.expansion_id}) || '.' || (e->>{Expansion.awaited}) END,
             watching = coalesce((e->>{Expansion.watching})::bool, watching)
         FROM unnest(reports) given,
             LATERAL (SELECT given.outcome->{ClaimOutcome.expansion} OFFSET 0) expansion (e),
