@@ -91,7 +91,7 @@ def test_a_locked_job_uses_up_no_room(store, worker, url, namespace):
 
 
 def test_claims_go_on_from_a_bookmark_while_an_old_transaction_is_open(connect, url, monkeypatch):
-    monkeypatch.setitem(schema._CONSTANTS, "MANY_DEAD", "10")
+    monkeypatch.setitem(schema._CONSTANTS, "MANY_DEAD", "25")
     store = connect()
     worker = Worker(store)
     store.enqueue([job(f"j{n}") for n in range(36)])
@@ -111,3 +111,12 @@ def test_claims_go_on_from_a_bookmark_while_an_old_transaction_is_open(connect, 
         worker.start(job("urgent", priority=1))
         worker.take("j33")
         assert ids(hand_back_and_claim(9)) == ["j34", "j35", "j1"]
+
+
+def test_a_bookmark_passes_over_no_job_for_one_of_lower_priority(connect, monkeypatch):
+    monkeypatch.setitem(schema._CONSTANTS, "MANY_DEAD", "-100")  # Every claim leaves one.
+    store = connect()
+    worker = Worker(store)
+    store.enqueue([job("a", priority=1), job("b", priority=1), job("low")])
+    first, _ = worker.claim(2)
+    assert ids(worker.exchange(1, [outcome(first, "released")]).claims) == ["a"]

@@ -139,25 +139,25 @@ ALTER TYPE offer ADD ATTRIBUTE name text;
 
 -- What a worker asks for in one exchange, and what has been chosen for it so far.
 CREATE TYPE claiming AS (
-    worker  text,
-    call    bigint,      -- see `exchange`
-    names   jsonb,       -- an object with each name in scope, and the number of its cap, if any
-    served  text[],      -- the queues in scope; null for all
-    turns   text[],      -- the end of `Scope.order`: the queues that last had a turn
-    root    text,
-    caps    int[],       -- how many more claims each cap allows
-    room    jsonb,       -- the same for each paused or limited queue
-    free    int,
-    now     bigint,
-    ready   subqueue[],  -- see `offers.sql`; null until they are needed
-    last    offer,       -- the last that was looked at
-    in_vain int,         -- how many turns have given nothing
-    bytes   bigint,
-    chosen  tid[],       -- jobs that are locked, and yet to be started
-    claims  json[],      -- see `start_chosen`
+    worker   text,
+    call     bigint,      -- see `exchange`
+    names    jsonb,       -- an object with each name in scope, and the number of its cap, if any
+    served   text[],      -- the queues in scope; null for all
+    turns    text[],      -- the end of `Scope.order`: the queues that last had a turn
+    root     text,
+    caps     int[],       -- how many more claims each cap allows
+    room     jsonb,       -- the same for each paused or limited queue
+    free     int,
+    now      bigint,
+    ready    subqueue[],  -- see `offers.sql`; null until they are needed
+    last     offer,       -- the last that was looked at
+    in_vain  int,         -- how many turns have given nothing
+    bytes    bigint,
+    chosen   tid[],       -- jobs that are locked, and yet to be started
+    claims   json[],      -- see `start_chosen`
     payloads text,
-    bookmark jsonb,      -- see `choose_alone`
-    wake_in bigint
+    bookmark jsonb,       -- see `choose_alone`
+    wake_in  bigint
 );
 
 -- Each statement that changes jobs' states counts them itself. See `counts.sql`.
@@ -177,6 +177,7 @@ DO $$ BEGIN
 EXCEPTION WHEN feature_not_supported THEN
 END $$;
 
+-- A batch of events that say the same thing of plain jobs.
 CREATE TYPE plain_events AS (what text, kind text, ids text[], names text[]);
 
 -- A job gets an entry for each version of its row. Pages that leave room for them need no cleaning.

@@ -104,10 +104,10 @@ END $$;
 
 -- Fills a batch from a queue that has no rival.
 --
--- While an old transaction is open, the index keeps the entries of all the jobs claimed since, and
--- every claim would step over them. One that finds very many gives the worker a *bookmark*: the
--- queue, rank and seq that it has got to. Its next claims go on from there, until one falls short
--- or the worker drops the bookmark. Only a job that returns to an earlier place waits for that.
+-- The index keeps the entries of claimed jobs until a vacuum, which an old transaction holds up,
+-- and every claim would step over them. One that finds very many gives the worker a *bookmark*:
+-- the queue, rank and seq that it has got to. Its next claims go on from there, until one falls
+-- short at that rank, or the worker drops it. Only a job that returns to an earlier place waits.
 CREATE OR REPLACE FUNCTION choose_alone(INOUT c claiming, of_queue text, gated bool, bookmark jsonb)
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -120,7 +120,7 @@ BEGIN
         last.rank := bookmark->1;
         last.seq := bookmark->2;
     END IF;
-    c := choose(c, of_queue, c.free, NULL, gated, last);
+    c := choose(c, of_queue, c.free, last.rank, gated, last);
     IF c.free = 0 AND (last.seq IS NOT NULL OR entries_read() > too_many) THEN
         c.bookmark := jsonb_build_array(of_queue, (c.last).rank, (c.last).seq);
     ELSIF last.seq IS NOT NULL THEN
@@ -128,8 +128,10 @@ BEGIN
     END IF;
 END $$;
 
+-- A page of entries that are known to be dead costs about as much as ten that are not.
 CREATE OR REPLACE FUNCTION entries_read() RETURNS bigint LANGUAGE sql AS $$
     SELECT pg_stat_get_xact_tuples_returned('jobs_queued'::regclass)
+        + 10 * pg_stat_get_xact_blocks_fetched('jobs_queued'::regclass)
 $$;
 
 -- Gated offers keep their order. See `gated_offers`.

@@ -154,7 +154,9 @@ DECLARE
     resting text[];
 BEGIN
     SELECT ctid, parent, ends_run AND NOT closing AS ends_run INTO job FROM jobs WHERE id = job_id;
-    resting := finish(ARRAY[(job.ctid, 'succeeded', NULL, its_result, NULL, NULL)::ending], false, now);
+    resting := finish(
+        ARRAY[(job.ctid, 'succeeded', NULL, its_result, NULL, NULL)::ending], false, now
+    );
     IF job.ends_run THEN
         resting := resting || end_early(job.parent, now);
     END IF;

@@ -72,7 +72,8 @@ BEGIN
     )
     INSERT INTO count_changes SELECT *, 1, 'running' FROM stopped;
     SELECT array_agg(at) FILTER (WHERE busy),
-        array_agg((at, 'skipped', {Reason.RUN_ENDED}, NULL, NULL, NULL)::ending) FILTER (WHERE NOT busy)
+        array_agg((at, 'skipped', {Reason.RUN_ENDED}, NULL, NULL, NULL)::ending)
+            FILTER (WHERE NOT busy)
     INTO closers, skipped FROM unfinished_below(run_id);
     UPDATE jobs SET closing = true WHERE ctid = ANY (closers);
     RETURN finish(skipped, false, now);

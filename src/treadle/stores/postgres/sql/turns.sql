@@ -36,8 +36,8 @@ BEGIN
     ), 0);
 END $$;
 
--- Notes the queues' settings, and takes the gate lock if they or any lanes call for it. `gated` says
--- that the lanes need a look, and `behind` that they have more notices to take in.
+-- Notes the queues' settings, and takes the gate lock if they or any lanes call for it. `gated`
+-- says that the lanes need a look, and `behind` that they have more notices to take in.
 CREATE OR REPLACE FUNCTION prepare_to_claim(
     INOUT c claiming, clock bigint, OUT gated bool, OUT behind bool
 ) LANGUAGE plpgsql AS $$
