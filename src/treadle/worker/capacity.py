@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from treadle.model.records import Cap, Scope
+from treadle.model.records import Cap, Claim, Scope
 from treadle.runtime.registry import Registry
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
@@ -34,6 +34,13 @@ class Capacity:
         if caps:  # Caps may not overlap, and the last has the names of all.
             scope = scope._replace(caps=(Cap(caps[-1].names, min(cap.most for cap in caps)),))
         return scope, free
+
+    def is_capped(self, claims: Iterable[Claim]) -> bool:
+        """Whether any of these may take a child or a thread that is scarce."""
+        if self._executors.shortage:
+            return True
+        pool = self._executors.pool
+        return bool(pool and pool.names and any(claim.name in pool.names for claim in claims))
 
     def _rooms(self, scope: Scope, busy: Iterable[Execution]) -> list[Cap]:
         """For child processes and for threads, if they are scarcer than slots: the jobs that need

@@ -6,15 +6,14 @@ import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
-from treadle.jobs.declarations import declarations
-from treadle.jobs.parameter_defaults import declare_defaults
 from treadle.model.records import (
     Claim,
     ClaimOutcome,
     Exchanged,
-    LimitChange,
     Scope,
     StoredEvent,
     Verdict,
@@ -26,9 +25,11 @@ from treadle.runtime.registry import Registry
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store
 from treadle.support.errors import FormatTooNew
+from treadle.support.overlap import Overlap
 from treadle.triggers.delivery import Delivery
 from treadle.worker.batching import Batcher
 from treadle.worker.capacity import Capacity, only
+from treadle.worker.declaring import Declarer
 from treadle.worker.deliverer import Deliverer
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors
@@ -47,6 +48,17 @@ POLL = 0.1
 _QUEUES_KEPT = 1000
 UNWIND_TIMEOUT = 2.0
 """Seconds that stopped jobs get to unwind before they are handed back regardless."""
+_FLOWING = 32
+"""With fewer jobs in an exchange, handing them to another thread costs what it saves."""
+
+
+class _Request(NamedTuple):
+    report: Report
+    ending: set[tuple[str, int]]
+    """The claims whose outcomes are in the report."""
+    scope: Scope
+    free: int
+    active: Sequence[tuple[str, int]] | None
 
 
 class Dispatcher:
@@ -84,9 +96,9 @@ class Dispatcher:
         self._store = store
         self._scope = scope
         self._revision: int | None = None
-        self._declared_limits: list[LimitChange] = []
-        self._declared_defaults: set[str] = set()
-        self._marked_stopping = False
+        self._declarer = None if scope.root else Declarer(registry, store)
+        self._marked_stopping = self._woken = False
+        self._overlap = Overlap("treadle-acceptor")
         self._inbox: SimpleQueue[ClaimOutcome | None] = SimpleQueue()
         self.outbox = Outbox()
         self.pace = Pace(store.standby())
@@ -104,6 +116,7 @@ class Dispatcher:
     def close(self) -> None:
         if self._quarantine:
             self._quarantine.close()
+        self._overlap.close()
         self.executors.close()
 
     def mark_stopping(self) -> None:
@@ -116,6 +129,7 @@ class Dispatcher:
 
     def wake(self) -> None:
         """Safe in a signal handler."""
+        self._woken = True
         self._inbox.put(None)
         self.pace.cut_short()
 
@@ -130,6 +144,11 @@ class Dispatcher:
             yield from [x for key, x in self.executions.copy().items() if key not in ending]
 
         return self._batcher.one_per_slot(staying())
+
+    @property
+    def starting_jobs(self) -> bool:
+        """Whether another thread is starting jobs during the exchange that is under way."""
+        return self._overlap.is_under_way
 
     @property
     def calling_listeners(self) -> int:
@@ -152,36 +171,30 @@ class Dispatcher:
                 self.outbox.outcomes += self.output.hold_back([outcome])
 
     def step(self) -> float:
-        """One exchange. Returns how long to wait for the next, if nothing happens meanwhile.
+        """One exchange, or more while jobs flow. Returns how long to wait for the next step.
 
         If it raises, nothing is lost: the outbox keeps what was not stored.
         """
-        began, outbox = time.monotonic(), self.outbox
+        began = time.monotonic()
         self.executors.relieve_shortage()
-        arrived = filter(None, [self._inbox.get() for _ in range(self._inbox.qsize())])
-        outbox.outcomes += self.output.hold_back(list(arrived))
+        self._woken = False
         if self._registry.revision != self._revision:
-            self._learn_new_jobs()
+            self.learn_new_jobs()
         self.deliverer.step()
-        audit = began >= self._next_audit
-        self._collect_updates(everything=audit)
-        report, topping_up = outbox.take(), self._batcher.has_grown
-        ending = {outcome[:2] for outcome in report.outcomes}
-        # The event of a step's success lets the next step take its result without a read.
-        ends_steps = any(self.executions[key].claim.parent for key in ending)
-        if self._scope.routine_events != (ends_steps or self._wants_routine_events()):
-            self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
-        scope, free = self._request(ending) if report.claims else (self._scope, 0)
-        active = [key for key in self.executions if key not in ending] if audit else None
-        stands_by = free and not self.stopping and self.pace.stand_by()
-        if not (reply := self._exchange(report, scope, free, active)):
-            return 0
+        audit, topping_up = began >= self._next_audit, self._batcher.has_grown
+        request = self._next_request(audit=audit)
+        stands_by = request.free and not self.stopping and self.pace.stand_by()
+        reply = self._exchange(request)
         if stands_by:
             began = time.monotonic()
-        if audit:
+        if audit and reply:
             self._next_audit = began + POLL
-        self._note_turns(reply, free)
-        self._accept(reply, ending, report.outcomes)
+        while reply and self._is_flowing(request, reply):
+            request, reply = self._exchange_while_accepting(request, reply)
+        if not reply:
+            return 0
+        self._accept(request, reply)
+        report, free, outbox = request.report, request.free, self.outbox
         if self._batcher.filling:
             self._batcher.has_grown &= not topping_up
             self._start_calls()
@@ -199,10 +212,45 @@ class Dispatcher:
         due = min(POLL if self.executions else IDLE_POLL, look_again, timer)
         return min(due - (time.monotonic() - began), duty)
 
-    def _exchange(
-        self, report: Report, scope: Scope, free: int, active: Sequence[tuple[str, int]] | None
-    ) -> Exchanged | None:
+    def _next_request(self, *, audit: bool = False, unaccepted: int = 0) -> _Request:
+        """`unaccepted` is how many more slots will be taken once the last reply is accepted."""
+        arrived = filter(None, [self._inbox.get() for _ in range(self._inbox.qsize())])
+        self.outbox.outcomes += self.output.hold_back(list(arrived))
+        self._collect_updates(everything=audit)
+        report, executions = self.outbox.take(), self.executions
+        ending = {outcome[:2] for outcome in report.outcomes}
+        # The event of a step's success lets the next step take its result without a read.
+        ends_steps = any(executions[key].claim.parent for key in ending)
+        if self._scope.routine_events != (ends_steps or self._wants_routine_events()):
+            self._scope = self._scope._replace(routine_events=not self._scope.routine_events)
+        scope, free = self._wanted(ending, unaccepted) if report.claims else (self._scope, 0)
+        active = [key for key in executions if key not in ending] if audit else None
+        return _Request(report, ending, scope, free, active)
+
+    def _is_flowing(self, request: _Request, reply: Exchanged) -> bool:
+        """Whether jobs come and end in such numbers that the store should not wait for `_accept`.
+
+        The next request must then depend on nothing in this reply but its size.
+        """
+        if min(len(reply.claims), self._inbox.qsize()) < _FLOWING or reply.revoked:
+            return False
+        has_duties = self._woken or self.deliverer.behind or time.monotonic() >= self._next_audit
+        return not (has_duties or self._batcher.in_use or self._capacity.is_capped(reply.claims))
+
+    def _exchange_while_accepting(
+        self, request: _Request, reply: Exchanged
+    ) -> tuple[_Request, Exchanged | None]:
+        try:
+            following = self._next_request(unaccepted=len(reply.claims) - len(request.ending))
+        except BaseException:
+            self._accept(request, reply)
+            raise
+        with self._overlap.doing(partial(self._accept, request, reply)):
+            return following, self._exchange(following)
+
+    def _exchange(self, request: _Request) -> Exchanged | None:
         """`None` if the report may be why it failed. The next exchange then carries nothing."""
+        report, _, scope, free, active = request
         rows = self.output.take() if report.claims else ()
         updates = [*report.updates, *rows] if rows else report.updates
         try:
@@ -223,11 +271,11 @@ class Dispatcher:
             self.outbox.outcomes += self.output.sent(rows)
         if self.last_reply.revoked:
             self.outbox.outcomes += self.output.abandon(self.last_reply.revoked)
+        self._note_turns(self.last_reply, free)
         return self.last_reply
 
-    def _accept(
-        self, reply: Exchanged, ended: set[tuple[str, int]], outcomes: Sequence[ClaimOutcome]
-    ) -> None:
+    def _accept(self, request: _Request, reply: Exchanged) -> None:
+        outcomes = request.report.outcomes
         inputs = Inputs(self._store, self._cache, reply.claims, outcomes, reply.events)
         executions = [
             Execution(claim, self._registry, self._store, inputs, self)
@@ -240,9 +288,9 @@ class Dispatcher:
         try:
             # Before the jobs start, so that `job.started` precedes what they log; and before the
             # ended claims are dropped, so that the worker is never idle with events to come.
-            self.publish(self._events_in(reply), outcomes)
+            self.publish(self._events_in(reply, request.scope), outcomes)
         finally:
-            for key in ended:
+            for key in request.ending:
                 del self.executions[key]
             for job_id, token in reply.revoked:
                 self.executions[job_id, token].stop()
@@ -267,9 +315,9 @@ class Dispatcher:
         triggered = self.deliverer.delivery.wants_routine_events
         return triggered or bool(self.companions) or self._publisher.wants_routine_events()
 
-    def _events_in(self, reply: Exchanged) -> Sequence[StoredEvent]:
+    def _events_in(self, reply: Exchanged, scope: Scope) -> Sequence[StoredEvent]:
         """Somebody may have subscribed, and enqueued a job, since the request was made."""
-        if self._scope.routine_events or not (reply.claims and self._wants_routine_events()):
+        if scope.routine_events or not (reply.claims and self._wants_routine_events()):
             return reply.events
         told = {event.job_id for event in reply.events if event.what == "started"}
         untold = (x for x in reply.claims if x.phase in ATTEMPT_PHASES and x.id not in told)
@@ -278,30 +326,15 @@ class Dispatcher:
 
     # How much to claim
 
-    def _learn_new_jobs(self) -> None:
+    def learn_new_jobs(self) -> None:
         """A module that is imported late may define jobs while the worker runs."""
         revision, names = self._registry.revision, frozenset(self._registry.specs)
         self.deliverer.delivery.declare()
-        self.declare_limits()
-        self._declare_defaults()
+        if self._declarer:
+            self._declarer.declare()
         self._revision, self._scope = revision, self._scope._replace(names=names)
         if self.executors.pool:
             self.executors.pool.learn_jobs()
-
-    def declare_limits(self) -> None:
-        """Put the sizes in this worker's code in force. It says each only once, so that it never
-        overrules a newer worker. A worker for one run says none."""
-        changes = [] if self._scope.root else declarations(self._registry.specs)
-        if new := [change for change in changes if change not in self._declared_limits]:
-            self._store.set_limits(new)
-            self._declared_limits = changes
-
-    def _declare_defaults(self) -> None:
-        """As with limits, it speaks of each job once."""
-        specs = {} if self._scope.root else dict(self._registry.specs)
-        if new := {name: specs[name] for name in specs.keys() - self._declared_defaults}:
-            declare_defaults(self._store, new)
-            self._declared_defaults |= new.keys()
 
     def _note_turns(self, reply: Exchanged, free: int) -> None:
         scope = self._scope = self._scope.after(reply.claims)
@@ -314,14 +347,14 @@ class Dispatcher:
         taken = len([*self.busy(ending)]) if counts_calls else len(self.executions) - len(ending)
         return self._capacity.slots - taken - self.calling_listeners
 
-    def _request(self, ending: set[tuple[str, int]]) -> tuple[Scope, int]:
+    def _wanted(self, ending: set[tuple[str, int]], unaccepted: int) -> tuple[Scope, int]:
         scope = without_thread_jobs(self._scope, self._registry) if self.starved else self._scope
         if self.only_callbacks:
             callbacks = frozenset(x for x in scope.names if self._registry.specs[x].is_callback)
             scope = scope._replace(names=callbacks, root=None)
         if not self.claiming:
             return scope, 0
-        free = self._free_slots(ending)
+        free = self._free_slots(ending) - unaccepted
         # Items that join a call need no slot, so they are claimed by themselves.
         if self._batcher.filling and (self._batcher.has_grown or free <= 0):
             return only(scope, self._batcher.rooms())

@@ -230,7 +230,9 @@ class Worker:
         parts.callback(keeper.close)
         writes = self._writes = KeeperWrites(
             keeper, self._stepping,
-            lambda: bool(dispatcher.calling_listeners or self._running_here()),
+            lambda: bool(
+                dispatcher.starting_jobs or dispatcher.calling_listeners or self._running_here()
+            ),
         )  # fmt: skip
         parts.callback(writes.close)
         parts.enter_context(store.writing_through(writes))
@@ -244,7 +246,7 @@ class Worker:
         if not self._only:
             self._scheduler = Scheduler(registry, self.id, self._schedules)
             self._scheduler.declare()
-            dispatcher.declare_limits()
+            dispatcher.learn_new_jobs()
             services.append((Pruner(store, registry.retention, pool), 0))
             logger.info(
                 "worker %s started on %s; queues: %s; jobs: %s", self.id, store.location,
