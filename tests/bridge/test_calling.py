@@ -19,6 +19,7 @@ from treadle import (
     StepFailed,
     each,
 )
+from treadle.admin.copying import copy_store
 from treadle.contrib.bullmq import BullMQ, RemoteError
 
 pytestmark = pytest.mark.stores("sqlite")
@@ -75,6 +76,21 @@ def test_a_call_waits_in_bullmq_until_node_answers(app, node, resize):
         assert handle.result(30) == Thumb(thumbKey="small/a.png")
         assert_nothing_is_left(node)
     assert [attempt.outcome for attempt in handle.status().history] == ["succeeded"]
+
+
+def test_a_call_gets_its_reply_after_its_store_is_copied(app, node, resize, tmp_path):
+    job_id = resize.enqueue("a.png").id
+    with app.worker():
+        eventually(node.waiting)
+    with App(f"sqlite:///{tmp_path}/moved.db") as moved:
+        copy_store(app.store, moved.store)
+        resize = declare(BullMQ(moved, node.url, prefix=node.prefix).queue("media"))
+        with moved.worker():
+            node(HELD_UP)
+            node("kept.open()")
+            assert resize.get(job_id).result(30).key == "a.png"
+            assert_nothing_is_left(node)
+    assert node("return kept.started") == ["a.png"]
 
 
 @on_every_store

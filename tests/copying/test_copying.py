@@ -1,7 +1,9 @@
 """What a copy refuses, what it notices, and what random histories do not reach."""
 
 from contextlib import suppress
+from dataclasses import fields
 
+import psycopg
 import pytest
 
 from tests.copying.reading import everything
@@ -291,8 +293,8 @@ def test_the_rows_of_steps_that_a_restart_deleted_are_kept(source, kinds, new_pl
 def test_awkward_text_and_numbers_arrive_unchanged(source, kinds, new_place, opened):
     text = '"\\u0000 \0 \1 \x1f é 🧵 \\\\"'
     worker = Worker(source, names=["naïve: *"])
-    fields = {"payload": text, "options": text, "priority": -(2**31) + 1, "expires_in": 10**15}
-    worker.finish(job("a", "naïve: *", "q:é", **fields), result='"\\u0000é"')
+    given = {"payload": text, "options": text, "priority": -(2**31) + 1, "expires_in": 10**15}
+    worker.finish(job("a", "naïve: *", "q:é", **given), result='"\\u0000é"')
     source.enqueue([job("b", at=2**53 - 1, payload=text * 500), job("c", at=0)])
     source.change_documents([document("é", text, list_name="l", position=-(2**50) + 1, due_at=0)])
     die(worker)
@@ -324,3 +326,44 @@ def test_a_sweep_that_a_dead_process_left_is_finished_first(kind, new_place, pla
     dying.close()
     copy_store(opened(origin), opened(place))
     assert opened(place).count_steps("b") == {"cancelled": 20}
+
+
+@pytest.mark.stores("postgres")
+def test_triggers_that_no_one_order_of_events_would_suit_are_refused(
+    kind, new_place, place, opened
+):
+    origin, roster = new_place(kind), Roster()
+    source = opened(origin)
+    roster.move(["behind"], source.events(None, 0)[1])
+    with psycopg.connect(origin.url) as caller:
+        source.enqueue_within(caller, [job("first, but committed last")])
+        source.enqueue([job("second")])
+        roster.move(["ahead"], source.events(None, 0)[1])
+    roster.save(source)
+    with pytest.raises(TreadleError, match=r"the triggers ahead have read .* in another order"):
+        copy_store(source, opened(place))
+    roster.move(["ahead"], source.events(None, 0)[1])
+    roster.save(source)
+    assert copy_store(source, opened(place)).events == 2
+
+
+@pytest.mark.stores("postgres")
+def test_a_callers_transaction_cannot_write_to_a_half_done_target(source, place, opened):
+    source.enqueue([job("a")])
+    producer = opened(place)
+    producer.migrate()
+
+    def enqueue():
+        with psycopg.connect(place.url) as caller, pytest.raises(psycopg.Error, match=HALF_DONE):
+            producer.enqueue_within(caller, [job("b")])
+
+    assert copy_store(source, opened(place), once_copied(enqueue)).jobs == 1
+
+
+@pytest.mark.stores("sqlite")
+def test_a_whole_job_has_every_column(source):
+    """A column that is added to a store, and not to `WholeJob`, would be lost in a copy."""
+    source.enqueue([job("a")])
+    [[given]] = source.transfer()._pages("jobs")
+    derived = {"cursor", "job", "lane", "wake_at"}
+    assert given.keys() - derived <= {field.name for field in fields(transfer.WholeJob)}

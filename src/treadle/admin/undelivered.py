@@ -62,8 +62,8 @@ def copy_undelivered(
             # On PostgreSQL, two readers may see the same events in different orders.
             raise TreadleError(
                 f"the triggers {', '.join(group.triggers)} have read the source's events in "
-                "another order than the rest; run a worker that has all the triggers on the "
-                "source for a moment, stop it, and run the copy again"
+                "another order than the rest; run a worker on the source until they have caught "
+                "up, or drop them with `treadle triggers remove`, and run the copy again"
             )
         left, cursor = group.events, target.events(None, 0)[1]
         copied.cursors[cursor] = sorted([*copied.cursors.get(cursor, ()), *group.triggers])

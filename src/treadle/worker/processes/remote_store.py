@@ -49,6 +49,9 @@ class RemoteStore(Store):
     def is_held_by_this_thread(self) -> bool:
         return False
 
+    def standby(self) -> None:
+        return None
+
     def opener(self) -> Opener | None:
         """No other process can open this store, which is reached through the child's pipe."""
         return None

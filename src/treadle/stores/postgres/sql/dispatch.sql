@@ -123,8 +123,12 @@ BEGIN
     -- A copy gives its ticket as the format, and may go on only while the store holds that.
     IF stored_format > known_format OR known_format >= {TICKETS} AND stored_format <> known_format
     THEN
-        RAISE 'the store has format version %, newer than this Treadle knows; upgrade Treadle',
-            stored_format USING ERRCODE = '{TOO_NEW}', DETAIL = stored_format;
+        RAISE USING MESSAGE = CASE WHEN stored_format / {TICKETS} = {FORMAT}
+            THEN 'the store is only half copied; let `treadle copy` finish, or run the copy again'
+            ELSE format(
+                'the store has format version %s, newer than this Treadle knows; upgrade Treadle',
+                stored_format
+            ) END, ERRCODE = '{TOO_NEW}', DETAIL = stored_format;
     END IF;
 END $$;
 
