@@ -1,5 +1,7 @@
 """What is particular to SQLite: its file, and how much work its statements do."""
 
+import itertools
+import sys
 from contextlib import closing
 
 import apsw
@@ -301,3 +303,34 @@ def test_reading_does_no_more_work_after_many_jobs_have_finished():
         return instructions(store, lambda: (list(map(store.find, queries)), store.counts()))
 
     assert cost(3000) <= cost(50) + 2
+
+
+def test_a_ctrl_c_during_a_write_leaves_nothing_locked(path):
+    """Python raises it as a function starts or a built-in returns, so each such point is tried."""
+
+    def interrupt_at(point):
+        points = itertools.count()
+
+        def profile(frame, event, _):
+            if frame.f_code.co_filename != database.__file__ or event not in ("call", "c_return"):
+                return
+            is_unguardable = event == "call" and frame.f_code.co_name == "__exit__"
+            if not is_unguardable and next(points) == point:
+                raise KeyboardInterrupt
+
+        return profile
+
+    url = f"sqlite:///{path}"
+    with closing(open_store(url)) as store, closing(open_store(url)) as other:
+        store.enqueue([job("first")])
+        for point in itertools.count():
+            sys.setprofile(interrupt_at(point))
+            try:
+                store.enqueue([job(f"interrupted {point}")])
+                break
+            except KeyboardInterrupt:
+                assert not store.is_held_by_this_thread()
+                other.enqueue([job(f"other {point}")])
+            finally:
+                sys.setprofile(None)
+    assert point > 5

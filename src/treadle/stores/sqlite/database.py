@@ -3,6 +3,7 @@
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -42,6 +43,8 @@ class _Connection:
 
     def __init__(self, path: Path | None, namespace: str, create: bool, *, writes: bool) -> None:
         self.lock = threading.RLock()
+        self.is_held: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
+        """Whether this thread has the lock."""
         self.location = str(path or "memory://")
         self.format = FORMAT
         """What the store must hold: this, or the ticket of a copy."""
@@ -57,8 +60,14 @@ class _Connection:
 
     def __enter__(self) -> Session:
         deadline = time.monotonic() + LOCK_TIMEOUT
-        if not self.lock.acquire(timeout=LOCK_TIMEOUT):
-            raise self._locked()
+        was_held = self.is_held()
+        try:
+            if not self.lock.acquire(timeout=LOCK_TIMEOUT):
+                raise self._locked()
+        except BaseException:  # A Ctrl-C during the wait may be raised only once the lock is taken.
+            if self.is_held() and not was_held:
+                self.lock.release()
+            raise
         if self._session and self._session.connection.in_transaction:
             self.lock.release()
             raise UsageError(
@@ -87,6 +96,10 @@ class _Connection:
                 self._conclude(self._session, commit=error is None)
         except _OUTAGES as failure:
             error = failure
+        except BaseException:  # A Ctrl-C may have come before it could roll back or unlock.
+            if self._session:
+                self._conclude(self._session, commit=False)
+            raise
         finally:
             self.lock.release()
         if isinstance(error, apsw.NotADBError):
@@ -252,7 +265,7 @@ class Database:
         self._writer.format = self._reader.format = ticket
 
     def is_held_by_this_thread(self) -> bool:
-        return self._writer.lock._is_owned()  # type: ignore[attr-defined, no-any-return]
+        return self._writer.is_held()
 
     def erase_deleted(self) -> None:
         """A delete overwrites its rows, but the log and the database still hold their old pages."""
