@@ -8,8 +8,10 @@ import subprocess
 import sys
 import threading
 from datetime import UTC, datetime
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, Field
 
 from tests.support import decorated
 from tests.support.decorated import telling
@@ -267,3 +269,18 @@ def test_unquoted_annotations_may_name_what_is_defined_later(memory_app):
     assert [flip.run(Point(1))] == seen == [Point(-1)]
     with pytest.raises(UsageError, match="outside `if TYPE_CHECKING`"):
         unreadable.enqueue(1)
+
+
+@pytest.mark.stores("sqlite")
+def test_a_parameter_is_not_loaded_as_a_field_of_a_model(app):
+    @app.job
+    def defaulted(a: int, b: Annotated[list[int], Field(default_factory=list)] = (7,)) -> list[int]:
+        return [a, *b]
+
+    named = AfterValidator(lambda text, info: text + (info.field_name or ""))
+
+    @app.job
+    def validated(text: Annotated[str, named]) -> str:
+        return text
+
+    assert (defaulted.run(1), validated.run("x")) == ([1, 7], "x")

@@ -38,8 +38,13 @@ def json_reader(schema: Any, validator: Any) -> Reader:
     return partial(validator.validate_json, by_alias=False, by_name=True)
 
 
-def object_reader(members: Mapping[str, Mapping[str, Any]]) -> Reader:
-    """For an object with any of these members, each given as the schema of a tuple of one."""
+def object_reader(members: Mapping[str, Mapping[str, Any]]) -> Reader | None:
+    """For an object with any of these members, each given as the schema of a tuple of one.
+
+    `None` if one of them would be read otherwise than it is by itself.
+    """
+    if any(map(_minds_being_a_field, members.values())):
+        return None
     fields = {}
     definitions: dict[str, Any] = {}
     for name, schema in members.items():
@@ -49,6 +54,15 @@ def object_reader(members: Mapping[str, Mapping[str, Any]]) -> Reader:
     whole = core_schema.typed_dict_schema(fields, extra_behavior="forbid")
     schema = core_schema.definitions_schema(whole, list(definitions.values()))
     return json_reader(schema, SchemaValidator(schema))
+
+
+def _minds_being_a_field(schema: Mapping[str, Any]) -> bool:
+    """A field's default is filled in, and its validators are told of it and of its neighbours."""
+    return any(
+        node["type"] in ("default", "with-info")
+        for node, owner in _nodes(schema, dict)
+        if owner is dict
+    )
 
 
 class Schema:

@@ -235,7 +235,7 @@ class Signature:
 
 
 @lru_cache(maxsize=512)
-def _reader_for(codecs: tuple[tuple[str, Codec], ...]) -> Reader:
+def _reader_for(codecs: tuple[tuple[str, Codec], ...]) -> Reader | None:
     return object_reader({name: codec.schema for name, codec in codecs})
 
 
