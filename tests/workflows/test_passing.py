@@ -11,9 +11,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from tests.support.waiting import eventually
-from treadle import StepFailed, each, resolve
+from treadle import Retry, StepFailed, each, resolve
 from treadle.model.records import ClaimOutcome, StoredEvent, Verdict
-from treadle.serialization.copying import copier
+from treadle.serialization.copying import Uncopyable, copier
 from treadle.workflows.inputs import _just_stored
 
 on_sqlite = pytest.mark.stores("sqlite")
@@ -94,6 +94,27 @@ def test_a_step_shows_its_arguments_from_its_start_and_is_found_by_them(app, job
         jobs.go.set()
         assert run.result(60) == 41
     assert found() == ["last", "note", "wait"]
+
+
+def test_a_cancelled_step_is_found_by_the_arguments_that_it_shows(app, jobs):
+    @app.job(retry=Retry(attempts=2, delay=3600))
+    def flaky(n: int) -> int:
+        raise ConnectionError
+
+    @app.workflow
+    def flow() -> None:
+        n = jobs.note.step(41)
+        flaky.using(name="started").step(n)
+        flaky.using(name="unstarted", queue="unserved").step(n)
+
+    run = flow.enqueue()
+    with app.worker(queues=["default"]):
+        eventually(lambda: app.jobs.count(state="scheduled", error=ConnectionError))
+    run.cancel()
+    steps = run.status().steps
+    assert (steps["started"].arguments, steps["unstarted"].arguments) == ({"n": 41}, {})
+    for wanted in ({"arguments": {"n": 41}}, {"text": "41"}):
+        assert [job.step for job in app.jobs.list(state="cancelled", **wanted)] == ["started"]
 
 
 @on_sqlite
@@ -190,6 +211,90 @@ def test_only_what_cannot_be_changed_is_shared():
     lazy.notes.append(1)
     table.model_fields_set.clear()
     assert (copy()[0].notes, copy()[1].model_fields_set) == ([], {"rows"})
+
+
+def test_a_frozen_object_that_can_keep_more_is_copied():
+    class remembered:
+        def __get__(self, instance, _):
+            return vars(instance).setdefault("notes", [])
+
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        x: int
+
+    @dataclasses.dataclass(frozen=True)
+    class Lazy(Point):
+        notes = remembered()
+
+    class Open(Point):
+        pass
+
+    point = Point(1)
+    copy = copier([point, point, Lazy(1), Open(1)])
+    first, second, lazy, opened = copy()
+    lazy.notes.append(1)
+    opened.note = 1
+    assert first is second is point
+    assert (copy()[2].notes, vars(copy()[3])) == ([], {"x": 1})
+
+
+@dataclasses.dataclass
+class Leaf:
+    text: str
+
+
+@dataclasses.dataclass
+class Indexed:
+    leaves: list[Leaf]
+
+    def __post_init__(self):
+        self.first = self.leaves[0]
+
+    def is_whole(self):
+        return self.first is self.leaves[0]
+
+
+@dataclasses.dataclass
+class Parent:
+    leaves: list[Leaf]
+
+    def __post_init__(self):
+        self.leaves[0].parent = self
+
+    def is_whole(self):
+        return self.leaves[0].parent is self
+
+
+@on_sqlite
+@pytest.mark.parametrize("holder", [Indexed, Parent])
+def test_the_parts_of_a_shared_value_still_lead_to_each_other(app, holder):
+    @app.job
+    def make() -> list[holder]:
+        return [holder([Leaf("x" * 2000)])]
+
+    @app.job
+    def check(n: int, tree: holder) -> bool:
+        return tree.is_whole()
+
+    @app.job
+    def look_up(n: int, trees: list[holder]) -> bool:
+        return trees[0].is_whole()
+
+    @app.workflow
+    def flow() -> list[list[bool]]:
+        trees, ns = make.step(), [1, 2, 3]
+        parts = [check.step(n, trees[0]) for n in ns]
+        return [parts, each(check, ns, tree=trees[0]), each(look_up, ns, trees=trees)]
+
+    assert flow.run() == [[True] * 3] * 3
+
+
+def test_a_long_chain_of_objects_is_left_to_be_loaded_again():
+    chain = None
+    for _ in range(2000):
+        chain = Leaf(chain)
+    with pytest.raises(Uncopyable):
+        copier(chain)
 
 
 @pytest.fixture

@@ -13,11 +13,12 @@ from pydantic_core import from_json, to_json
 from treadle.client.status import stored_arguments
 from treadle.jobs.parameter_defaults import declared_defaults, digest_of
 from treadle.model.records import Candidate, Document
-from treadle.model.states import Kind, Phase
+from treadle.model.states import Kind, Phase, State
 from treadle.serialization.tags import tagged, untagged
 from treadle.stores import Store
 from treadle.support.errors import InvalidResult, JobNotFound, UsageError
 from treadle.support.text import clipped, storable
+from treadle.workflows.references import is_provisional
 from treadle.workflows.results import whole
 
 Wanted: TypeAlias = Sequence[tuple[str, list[object]]]
@@ -76,6 +77,15 @@ def comparable(value: object, what: str) -> object:
             f"{what} is {clipped(repr(value), 100)}, which no job could have been given; "
             "give a value that can be stored as JSON"
         ) from None
+
+
+def as_shown(jobs: Sequence[Candidate], store: Store) -> Sequence[Candidate]:
+    """The jobs, without the provisional payloads of steps that no worker has claimed yet."""
+    if not (steps := {job.id: job for job in jobs if is_provisional(job.payload)}):
+        return jobs
+    past_waiting = [job.id for job in steps.values() if job.state != State.WAITING]
+    unclaimed = steps.keys() - {job.id for job in store.get(past_waiting, 0) if job.worker}
+    return [job._replace(payload=None) if job.id in unclaimed else job for job in jobs]
 
 
 def arguments_of(job: Candidate, store: Store) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from treadle.admin.arguments import as_shown
 from treadle.admin.matching import last_error
 from treadle.admin.selection import Selection
 from treadle.client.abridging import get_abridged, largest_among
@@ -57,6 +58,7 @@ def steps(
     scan = selection.where(limit=STEP).scan(store, also)
     while True:
         jobs, reached = store.scan(scan)
+        jobs = as_shown(jobs, store)
         for test in selection.tests:
             jobs = [job for job in jobs if test.passes(job, store)]
         position = scan.stop if reached is None else reached

@@ -16,7 +16,7 @@ from treadle.jobs.spec import Spec
 from treadle.model.failures import error_of
 from treadle.model.ids import step_id
 from treadle.model.records import LEFT_OUT, Candidate, Document, PastAttempt, Record, Verdict
-from treadle.model.states import REDRIVABLE, RETRYING, Kind, Phase, Reason, State, shown_state
+from treadle.model.states import REDRIVABLE, Kind, Phase, Reason, State, shown_state
 from treadle.model.time import Micros, moment
 from treadle.runtime.checkpoints import stored_checkpoint
 from treadle.runtime.job_log import LogLine
@@ -177,15 +177,14 @@ def stored_arguments(job: Record | Candidate) -> Document:
     """An item of an `each` shows only its own argument. The `each` shows those that all share."""
     if job.kind == Kind.EACH:
         return str(from_json(job.plan)["shared"]) if job.plan else "{}"
-    return job.payload if job.payload and has_arguments(job) else "{}"
+    # A search has already dropped the payloads that are not yet arguments.
+    is_known = has_arguments(job) if isinstance(job, Record) else job.phase != Phase.PREPARE
+    return job.payload if job.payload and is_known else "{}"
 
 
-def has_arguments(job: Record | Candidate) -> bool:
+def has_arguments(job: Record) -> bool:
     """False for a step whose arguments have yet to be worked out from the steps before it."""
-    if job.phase == Phase.PREPARE:
-        return False
-    was_claimed = job.worker if isinstance(job, Record) else job.state in (State.RUNNING, RETRYING)
-    return bool(was_claimed) or not is_provisional(job.payload)
+    return job.phase != Phase.PREPARE and (bool(job.worker) or not is_provisional(job.payload))
 
 
 def _result(record: Record, store: Store, specs: Mapping[str, Spec]) -> Any:
