@@ -114,11 +114,18 @@ def test_the_command_has_help_refuses_clearly_and_goes_by_the_settings(tmp_path)
     usage = project.manage("help", "treadle").stdout
     assert "manage.py treadle" in usage and "schedules" in usage and "--backend" in usage
     refusal = project.manage("treadle", "--backend", "nope", "jobs", "list", status=2).stderr
-    assert "'nope'" in refusal and "Traceback" not in refusal
+    assert "no entry 'nope'. Known: default" in refusal and "Traceback" not in refusal
     project.manage("treadle", "enqueue", "shop.tasks.write", "--note", "hi")
     call = "__import__('django').core.management.call_command"
     counting = f"{call}('treadle', 'jobs', 'count', stdout=(out := __import__('io').StringIO()))"
     assert project.evaluate(f"[{counting}, out.getvalue(), app.jobs.count()]") == [None, "1\n", 1]
+
+
+def test_options_before_a_task_are_the_commands_and_after_two_dashes_the_tasks(tmp_path):
+    own = ["--json", "--args", "{}", "--backend", "default"]
+    flags = ["--backend", "b", "--", "--settings", "s", "--pythonpath=p", "--skip-checks", "c"]
+    done = Project(tmp_path).manage("treadle", "run", *own, "configure", *flags)
+    assert json.loads(done.stdout) == ["b", "s", "p", "c"]
 
 
 def test_the_dashboard_is_for_staff_under_wsgi_and_asgi(tmp_path):

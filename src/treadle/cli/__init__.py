@@ -54,6 +54,7 @@ def _(
 
 
 JOB_COMMANDS = ("run", "enqueue", "graph")
+_OPTIONS_WITH_A_VALUE = ("--url", "--namespace", "--args", "--format")
 for _name in JOB_COMMANDS:
     cli.command(cls=running.JobCommand)(getattr(running, _name))
 # So that a negative number is taken for a value.
@@ -118,6 +119,16 @@ def _refuse_empty(arguments: Sequence[str]) -> None:
             if any(command in arguments for command in JOB_COMMANDS):
                 remedy += ", or use --args to give a job empty text"
             raise UsageError(f"{what} is empty, as from a shell variable that is not set; {remedy}")
+
+
+def names_a_job(arguments: Sequence[str]) -> bool:
+    """Whether these first words of a command reach its job, whose own flags may then follow."""
+    words = [
+        word
+        for before, word in pairwise(["", *arguments])
+        if not word.startswith("-") and before not in _OPTIONS_WITH_A_VALUE
+    ]
+    return len(words) > 1 and words[0] in JOB_COMMANDS
 
 
 def _in_order(arguments: list[str]) -> list[str]:

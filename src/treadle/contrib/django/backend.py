@@ -26,6 +26,7 @@ from treadle.contrib.django.framework import (
 from treadle.contrib.django.jobs import TaskJob, TreadleTask, job_options
 from treadle.contrib.django.project import Project
 from treadle.contrib.django.results import Calling, as_json, new_result
+from treadle.support.text import suggestion
 
 _projects: dict[str, Project] = {}
 _jobs: dict[str, TaskJob] = {}
@@ -137,6 +138,8 @@ class TreadleBackend(BaseTaskBackend):
 
 
 def treadle_backend(alias: str) -> TreadleBackend:
+    if alias not in (known := task_backends.settings):
+        raise ImproperlyConfigured(f"TASKS has no entry {alias!r}. {suggestion(alias, known)}")
     if not isinstance(backend := task_backends[alias], TreadleBackend):
         raise ImproperlyConfigured(
             f"TASKS[{alias!r}] is a {type(backend).__name__}; "

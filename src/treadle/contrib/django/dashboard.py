@@ -48,13 +48,14 @@ def dashboard_urls(
     def site() -> ASGIApp:
         return create_dashboard(get_app(backend), authorize=lambda _: True, read_only=read_only)
 
-    def view(request: Any, page: str = "") -> Any:
+    def view(request: Any, /, *_: object, treadle_page: str = "", **__: object) -> Any:
+        """Django also passes whatever the prefix captures, as `<slug:site>/jobs/` does."""
         if authorize(request) is not True:
             return _refuse(request)
-        return async_to_sync(_respond)(site(), _scope(request, page), request.body)
+        return async_to_sync(_respond)(site(), _scope(request, treadle_page), request.body)
 
     exempt = csrf_exempt(view)  # The dashboard itself refuses a change from another origin.
-    return [path("", exempt, name="dashboard"), path("<path:page>", exempt)]
+    return [path("", exempt, name="dashboard"), path("<path:treadle_page>", exempt)]
 
 
 def _refuse(request: Any) -> Any:

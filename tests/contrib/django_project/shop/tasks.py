@@ -19,6 +19,11 @@ def echo(first=None, second=None, *rest, **named):
 
 
 @task
+def configure(backend="", settings="", pythonpath="", skip_checks=""):
+    return [backend, settings, pythonpath, skip_checks]
+
+
+@task
 def write(note: str):
     return Order.objects.create(note=note).note
 

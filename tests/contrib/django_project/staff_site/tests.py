@@ -72,6 +72,11 @@ class UnderWsgi(TransactionTestCase):
         self.assertEqual(self.ask("get", self.page).url, f"/admin/login/?next={self.page}")
         self.assertEqual(self.job.status().state, "queued")
 
+    def test_the_prefix_may_capture_values(self):
+        for prefix in ["/acme/7", "/fr"]:
+            for page in ["", f"jobs/{self.job.id}"]:
+                self.assertContains(self.ask("get", f"{prefix}/{page}"), f'"{prefix}/static/')
+
     def test_it_can_be_read_only_and_open_to_others(self):
         self.client.logout()
         self.assertContains(self.ask("get", f"/wall/jobs/{self.job.id}"), "/wall/static/")

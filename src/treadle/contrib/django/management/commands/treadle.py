@@ -13,7 +13,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
 
 from treadle import App, UsageError
-from treadle.cli import JOB_COMMANDS, invoke, run_as_program
+from treadle.cli import invoke, names_a_job, run_as_program
 from treadle.cli.invocation import Invocation, Project
 from treadle.contrib.django.backend import treadle_backend
 
@@ -84,9 +84,10 @@ def _split_options(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     remaining = iter(words)
     for word in remaining:
         option, equals, value = word.partition("=")
+        if word == "--":
+            rest += [word, *remaining]
         # After a job's name, `--backend` may be the job's parameter.
-        after_job = len(rest) > 1 and rest[0] in JOB_COMMANDS
-        if option in _DJANGOS_OPTIONS or (option == "--backend" and not after_job):
+        elif option in _DJANGOS_OPTIONS or (option == "--backend" and not names_a_job(rest)):
             own[option] = value if equals else next(remaining, "")
         elif word == "--skip-checks":
             own[word] = ""
