@@ -140,8 +140,24 @@ def test_a_call_sees_only_what_its_items_share(app, harness):
     assert [handle.status().progress.completed for handle in handles] == [1, 1]
 
 
+def test_a_call_has_the_highest_attempt_of_its_items(app, harness):
+    seen = []
+
+    @app.batch(retry=Retry(attempts=2, delay=10, jitter=0))
+    def look(items: list[int]) -> None:
+        seen.append((sorted(items), current().attempt))
+        if items == [1]:
+            raise ConnectionError
+
+    look.enqueue(1)
+    look.using(delay=10).enqueue(2)
+    harness.advance(10)
+    assert seen == [([1], 1), ([1, 2], 2)]
+
+
 def items(numbers: list[int]) -> None: ...
 def two(numbers: list[int], more: int) -> None: ...
+def keyword(*, numbers: list[int]) -> None: ...
 def scalar(number: int) -> None: ...
 def total(numbers: list[int]) -> int: ...
 
@@ -156,6 +172,7 @@ def total(numbers: list[int]) -> int: ...
         (items, {"wait": -1}, "wait"),
         (items, {"sise": 4}, "size"),
         (two, {}, "one parameter"),
+        (keyword, {}, "by position"),
         (scalar, {}, "in place of int"),
         (total, {}, "in place of int"),
     ],

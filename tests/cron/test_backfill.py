@@ -60,6 +60,8 @@ def test_an_interval_is_fixed_through_a_change_of_the_clocks(text, seconds, word
         ("@every 10ms", "1s or more"),
         ("@every 99999d", "too long"),
         ("every 90s", "'@every 90s'"),
+        ("Every 5 minutes", "write it as '@every 5 minutes'"),
+        ("every monday", "give five fields"),
     ],
 )
 def test_a_bad_interval_is_refused(text, complaint):

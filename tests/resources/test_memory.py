@@ -28,7 +28,7 @@ def test_sizes_are_read_as_people_type_them(size, expected):
     assert size_in_bytes(size, "max_memory") == expected
 
 
-@pytest.mark.parametrize("size", ["512", "1,5GB", "lots", "0MB", "-1GB", "50%", 0, -1, True])
+@pytest.mark.parametrize("size", ["512", 512, "1,5GB", "lots", "0MB", "-1GB", "50%", 0, -1, True])
 def test_an_unclear_size_is_refused(memory_app, size):
     with pytest.raises(UsageError, match=f"max_memory {size!r} .*MB"):
         memory_app.worker(max_memory=size)
@@ -77,3 +77,8 @@ def test_a_worker_that_starts_past_the_limit_is_replaced_only_once_it_has_worked
     assert supervisor.wait(120) == 0
     assert len({handle.result(0) for handle in handles}) == 2
     assert "raise the limit" in supervisor.log.read_text()
+
+
+@pytest.mark.stores("sqlite")
+def test_the_command_takes_a_small_size_that_has_a_unit(processes):
+    assert processes.treadle("worker", TARGET, "--burst", "--max-memory", "500KB").wait(60) == 0

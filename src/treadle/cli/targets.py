@@ -13,7 +13,7 @@ import pkgutil
 import re
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
@@ -28,7 +28,9 @@ from treadle.worker.processes.importing import Factory, import_file
 
 TARGET_HELP = "A module or a .py path, or one with :factory()"
 
+_USUAL_FACTORIES = ("create_app", "make_app")
 _WITH_FACTORY = re.compile(r"(?P<place>.+?):\s*(?P<call>\w+\s*\(.*\))(\s*[:.](?P<name>[^()]*))?")
+_DOTTED_FACTORY = re.compile(r"(?P<place>[\w.]+)\.(?P<call>\w+\(.*\))(?P<rest>(:[\w.]+)?)")
 
 
 class _Target(NamedTuple):
@@ -48,6 +50,9 @@ class _Loaded(NamedTuple):
         # Not `isinstance`, which would wake lazy objects such as Django's settings.
         return {name: x for name, x in self.variables.items() if issubclass(type(x), kind)}
 
+    def factory(self, names: Iterable[str]) -> str | None:
+        return next((x for x in names if inspect.isfunction(self.variables.get(x))), None)
+
 
 def load_app(target: str | None) -> App:
     project = invocation.get().project
@@ -58,8 +63,7 @@ def load_app(target: str | None) -> App:
     name = loaded.name or (next(iter(apps)) if len(set(apps.values())) == 1 else "app")
     if name in apps:
         return apps[name]
-    factories = [name, "create_app", "make_app"] if not loaded.name else [name]
-    if factory := next((x for x in factories if inspect.isfunction(loaded.variables.get(x))), None):
+    if factory := loaded.factory([name] if loaded.name else [name, *_USUAL_FACTORIES]):
         raise UsageError(
             f"{loaded.place} has no App named {name!r}; to have its function {factory} make "
             f"one, write '{loaded.place}:{factory}()'"
@@ -87,6 +91,11 @@ def find_job(target: str) -> Job[..., Any]:
         return stored[alike[0]]
     if alike:
         raise UsageError(f"{name!r} could be {' or '.join(alike)}; give the whole name")
+    if not stored and (factory := loaded.factory(_USUAL_FACTORIES)):
+        raise UsageError(
+            f"{place} has no jobs; to have its function {factory} make them, write "
+            f"'{place}:{factory}():{name or 'JOB'}'"
+        )
     problem = f"{place} has no job {name!r}" if name else f"say which job, as {place}:JOB"
     raise UsageError(f"{problem}. {suggestion(name, jobs or stored)}")
 
@@ -127,8 +136,15 @@ def folder_of(target: str | None) -> Path | None:
 def _split(target: str) -> _Target:
     if found := _WITH_FACTORY.fullmatch(target := target.strip()):
         return _Target(found["place"].strip(), found["call"], (found["name"] or "").strip())
+    if found := _DOTTED_FACTORY.fullmatch(target):
+        meant = f"{found['place']}:{found['call']}{found['rest']}"
+        raise UsageError(f"a factory follows its module after a colon; write {meant!r}")
     drive, rest = os.path.splitdrive(target)
     place, _, name = rest.rpartition(":") if ":" in rest else (rest, "", "")
+    module, colon, factory = place.rpartition(":")
+    if colon and factory.isidentifier():
+        meant = f"{drive}{module}:{factory}():{name}"
+        raise UsageError(f"{target} has two colons; if {factory} makes the app, write {meant!r}")
     return _Target(drive + place.strip(), "", name.strip())
 
 

@@ -61,7 +61,8 @@ def worker(
     if not (target or command.project):
         raise UsageError("say whose jobs to run, as in: treadle worker myapp.tasks")
     lease_time, grace_time = duration(lease, "--lease"), duration(grace, "--grace")
-    memory = None if max_memory is None else size_in_bytes(max_memory, "--max-memory")
+    if max_memory is not None:
+        size_in_bytes(max_memory, "--max-memory")  # So that a refusal names the flag.
     if handle := supervised or reloaded:
         follow(handle)
     elif reload or reload_dir:
@@ -78,7 +79,7 @@ def worker(
     # Made even to be supervised, since making it checks the options.
     own = Worker(
         app._registry, app._declared, concurrency=concurrency, queues=queues_to_serve(app, queue),
-        lease=lease_time, grace=grace_time, max_children=max_children, max_memory=memory,
+        lease=lease_time, grace=grace_time, max_children=max_children, max_memory=max_memory,
         supervised=bool(supervised),
     )  # fmt: skip
     with app:

@@ -142,7 +142,14 @@ def parse(expression: str, timezone: str | ZoneInfo = "UTC") -> Timing:
             "characters; write ranges and steps in place of long lists"
         )
     if expression.lower().startswith("every "):
-        raise UsageError(f"cron {expression!r} is not an expression; write it as '@every 90s'")
+        meant = f"@every {expression.partition(' ')[2]}"
+        try:
+            parse_stored(meant, "UTC")
+        except UsageError:
+            remedy = "give five fields, as in '0 9 * * MON', or an interval, as in '@every 90s'"
+        else:
+            remedy = f"write it as {meant!r}"
+        raise UsageError(f"cron {expression!r} is not an expression; {remedy}")
     if not _is_interval(expression):
         refuse_misreadings(expression)
     return parse_stored(expression, str(timezone))

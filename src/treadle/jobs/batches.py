@@ -30,6 +30,8 @@ class ItemSignature(Signature):
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         super().__init__(function, name)
         kinds = [parameter.kind for parameter in self.parameters.values()]
+        if kinds == [Parameter.KEYWORD_ONLY]:
+            raise UsageError(f"{name} is a batch, which gets its list by position; remove the `*`")
         is_one = kinds in ([Parameter.POSITIONAL_OR_KEYWORD], [Parameter.POSITIONAL_ONLY])
         if not (is_one and self.required):
             raise UsageError(

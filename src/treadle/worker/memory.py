@@ -16,8 +16,6 @@ _MEGABYTE = 10**6
 def size_in_bytes(size: int | str, what: str) -> int:
     """From a number of bytes, or from text such as `512MB`, `1.5 GiB` or `2g`."""
     shown = f"{what} {clipped(repr(size), 60)}"
-    if type(size) is int and size > 0:
-        return size
     if not (found := _SIZE.fullmatch(" ".join(str(size).lower().split()))) or not float(found[1]):
         raise UsageError(f"{shown} is not a size; give one above zero, such as 512MB or 2GiB")
     number, prefix, binary, unit = found.groups()
