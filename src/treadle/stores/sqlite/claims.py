@@ -124,7 +124,7 @@ class _Batch:
         """Make the jobs that were taken `running`, if they are not yet."""
         if jobs := self.jobs[self._started :]:
             ledger, queued, running = self._ledger, State.QUEUED, State.RUNNING
-            ledger.sql.run("start", [job.seq for job in jobs], self._worker, ledger.now)
+            ledger.sql.rows("start", [job.seq for job in jobs], self._worker, ledger.now)
             ledger.moves += [(queued, running, x.queue, x.name, x.reserved_for) for x in jobs]
             self._started = len(self.jobs)
 

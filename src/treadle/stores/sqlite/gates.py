@@ -64,7 +64,8 @@ class Traffic:
         if self._joined:
             lanes = [(*lane, -rank, seq) for lane, (rank, seq) in self._joined.items()]
             sql.run("join_lanes", lanes)
-        if self._left and (freed := Counter(sql.json("slots_of", self._left))):
+        if self._left and (keys := sql.json("slots_of", self._left)):
+            freed = Counter(keys)
             sql.run("free_slots", self._left)
             reopen(self._ledger, list(freed), max(freed.values()))
         self._lines.flush()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json
@@ -138,8 +139,9 @@ class Ledger:
         return [keep(fields[1], Row(*fields)) for fields in self.sql.json(statement, *values)]
 
     def load(self, ids: Iterable[str]) -> None:
-        for batch in batches([job_id for job_id in ids if job_id not in self.rows], BATCH):
-            self.select("rows_by_id", batch)
+        if missing := [*filterfalse(self.rows.__contains__, ids)]:
+            for batch in batches(missing, BATCH):
+                self.select("rows_by_id", batch)
 
     def find(self, job_id: str) -> Row | None:
         if job_id not in self.rows:

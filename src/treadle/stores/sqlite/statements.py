@@ -8,25 +8,25 @@ the blank `{items}`, which `Session.feed` fills with `VALUES`.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from treadle.stores.constants import SQL_CONSTANTS, positions
 from treadle.stores.support import sources
-from treadle.support.documents import as_json
 
 PACKAGE = "treadle.stores.sqlite"
 KEPT_PREPARED = 300
 """How many statements a connection keeps prepared. One that is fed has a text for each size."""
 LARGE = 4000
 """The size from which a document is worth a step of its own, rather than copies in a batch."""
-_MOST_ITEMS = 128
-_COLLECTIONS = (list, tuple, dict, set, frozenset)
+_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
+
+T = TypeVar("T")
 
 
 @cache
@@ -52,44 +52,62 @@ def qualified(sql: str, namespace: str) -> str:
     return re.sub(r"\[([a-z_]+)\]", rf'"{namespace}.\1"', sql)
 
 
-@lru_cache(maxsize=1024)
-def _statement(
-    namespace: str, name: str, blanks: tuple[tuple[str, str], ...], items: int = 0, fields: int = 0
-) -> str:
-    item = f"({','.join('?' * fields)})"
-    parts = {**_library(), **dict(blanks), "items": f"VALUES {','.join([item] * items)}"}
-    sql = parts[name]
-    while "{" in sql:
-        sql = sql.format_map(parts)
-    return qualified(sql, namespace)
+class _Texts(dict[str | tuple[str, int, int], str]):
+    """Statements as they are run: by name or, if fed, by name, rows and fields in a row."""
+
+    def __init__(self, namespace: str, blanks: Mapping[str, str]) -> None:
+        self._namespace = namespace
+        self._blanks = blanks
+
+    def __missing__(self, key: str | tuple[str, int, int]) -> str:
+        name, items, fields = (key, 0, 0) if isinstance(key, str) else key
+        item = f"({','.join('?' * fields)})"
+        parts = {**_library(), **self._blanks, "items": f"VALUES {','.join([item] * items)}"}
+        sql = parts[name]
+        while "{" in sql:
+            sql = sql.format_map(parts)
+        # Indentation is dropped, since apsw reads the whole text to find it among the prepared.
+        text = self[key] = re.sub(r"\n +", "\n", qualified(sql, self._namespace))
+        return text
+
+
+@lru_cache(maxsize=256)
+def _texts(namespace: str, /, **blanks: str) -> _Texts:
+    return _Texts(namespace, blanks)
+
+
+def _bind_as_json(cursor: apsw.Cursor, number: int, value: object) -> str:
+    return to_json(value).decode()
 
 
 class Session:
     """Parameters go by position or by name; a collection is passed as JSON."""
 
     def __init__(self, connection: apsw.Connection, namespace: str, **blanks: str) -> None:
+        connection.convert_binding = _bind_as_json
         self.connection = connection
         self.kept: dict[str, frozenset[str]] = {}
         """What `keep` has put in each temporary table. A rollback makes that unknown."""
         self._namespace = namespace
-        self._blanks = tuple(blanks.items())
+        self._texts = _texts(namespace, **blanks)
 
     def filled(self, **blanks: str) -> "Session":
         """The same session, with SQL of Treadle's own in its statements' blanks."""
         return Session(self.connection, self._namespace, **blanks)
 
-    def rows(self, statement: str, /, *values: object, **named: object) -> list[Any]:
-        bindings: Any = (
-            {name: as_json(x) if isinstance(x, _COLLECTIONS) else x for name, x in named.items()}
-            if named
-            else [as_json(x) if isinstance(x, _COLLECTIONS) else x for x in values]
-        )
-        sql = _statement(self._namespace, statement, self._blanks)
-        return self.connection.execute(sql, bindings).fetchall()
+    def rows(self, statement: str, /, *values: Any, **named: Any) -> list[Any]:
+        return self.connection.execute(self._texts[statement], named or values).fetchall()
+
+    def value(self, statement: str, /, *values: Any, **named: Any) -> Any:
+        """For a statement that gives one column of one row."""
+        return self.connection.execute(self._texts[statement], named or values).get
+
+    def json(self, statement: str, /, *values: Any, **named: Any) -> Any:
+        return from_json(self.connection.execute(self._texts[statement], named or values).get)
 
     def stream(self, statement: str, /, *values: Any) -> apsw.Cursor:
         """The rows, read only as they are asked for. Close it before the transaction ends."""
-        return self.connection.execute(_statement(self._namespace, statement, self._blanks), values)
+        return self.connection.execute(self._texts[statement], values)
 
     def run(self, statement: str, /, *values: object, **named: object) -> int:
         """Returns the number of rows changed."""
@@ -97,20 +115,17 @@ class Session:
         self.rows(statement, *values, **named)
         return self.connection.total_changes() - before
 
-    def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: object) -> int:
+    def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: Any) -> int:
         """Run a statement on these rows, and return the number of rows changed.
 
-        They hold no collections. `values` are the parameters that follow them. Rows go a power of
-        two at a time, so that few texts need preparing.
+        `values` are the parameters that follow them. Rows go a power of two at a time, so that few
+        texts need preparing.
         """
-        done = changed = 0
-        while left := len(items) - done:
-            size = _MOST_ITEMS if left > _MOST_ITEMS else 1 << (left.bit_length() - 1)
-            sql = _statement(self._namespace, statement, self._blanks, size, len(items[0]))
-            bindings: Any = [*chain.from_iterable(items[done : done + size]), *values]
-            self.connection.execute(sql, bindings)
-            done, changed = done + size, changed + self.connection.changes()
-        return changed
+        if (count := len(items)) not in _SIZES:
+            return sum(self.feed(statement, some, *values) for some in _in_sizes(items))
+        sql = self._texts[statement, count, len(items[0])]
+        self.connection.execute(sql, [*chain(*items, values)])
+        return self.connection.changes()
 
     def keep(self, table: str, members: frozenset[str]) -> None:
         """Make `temp.<table>` hold a set that may be large, and is seldom changed."""
@@ -122,8 +137,10 @@ class Session:
             sql.run("change_set", members.difference(old or ()), (old or members) - members)
         self.kept[table] = members
 
-    def value(self, statement: str, /, *values: object, **named: object) -> Any:
-        return self.rows(statement, *values, **named)[0][0]
 
-    def json(self, statement: str, /, *values: object, **named: object) -> Any:
-        return from_json(self.rows(statement, *values, **named)[0][0])
+def _in_sizes(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    done = 0
+    for size in _SIZES:
+        while len(items) - done >= size:
+            yield items[done : done + size]
+            done += size

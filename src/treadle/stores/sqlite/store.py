@@ -151,7 +151,8 @@ class SqliteStore(SqliteReader):
         asked_at = self._clock()
         with self._change() as life:
             ledger = life.ledger
-            life.save_updates(worker, updates)
+            if updates:
+                life.save_updates(worker, updates)
             life.settle(worker, outcomes)
             if active is not None:
                 workers.release_strays(life, worker, active)

@@ -10,6 +10,6 @@ INSERT INTO [queue_settings] (name, concurrency) VALUES (?1, ?2) ON CONFLICT DO 
 
 -- name: any_limited
 SELECT EXISTS (
-    SELECT 1 FROM [queue_settings]
-    WHERE concurrency IS NOT NULL AND name IN (SELECT value FROM jsonb_each(?))
+    SELECT 1 FROM jsonb_each(?) CROSS JOIN [queue_settings] ON name = value
+    WHERE concurrency IS NOT NULL
 )
