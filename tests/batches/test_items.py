@@ -1,6 +1,7 @@
 """What each item of a batch gets, and what is refused."""
 
 from collections.abc import Sequence
+from datetime import date
 from functools import wraps
 
 import numpy
@@ -153,6 +154,20 @@ def test_a_call_has_the_highest_attempt_of_its_items(app, harness):
     look.using(delay=10).enqueue(2)
     harness.advance(10)
     assert seen == [([1], 1), ([1, 2], 2)]
+
+
+def test_a_call_has_a_tick_only_if_all_its_items_have_that_one(app, harness):
+    @app.batch
+    def days(items: list[int]) -> list[int]:
+        return [current().scheduled_for.day] * len(items)
+
+    app.schedule("@daily", days.bind(0), name="daily", paused=True)
+    [alone] = app.schedules.backfill("daily", date(2020, 1, 7), date(2020, 1, 8))
+    harness.run_until_idle()
+    mixed = app.schedules.backfill("daily", date(2020, 1, 1), date(2020, 1, 3))
+    harness.run_until_idle()
+    assert alone.result() == 7
+    assert all("several ticks" in handle.status().error.message for handle in mixed)
 
 
 def items(numbers: list[int]) -> None: ...

@@ -72,7 +72,12 @@ class Context:
         """When the job was due. For a schedule's job, the instant of the tick, on every attempt."""
         if not self._claim:
             return datetime.now(UTC)
-        return moment(load_stored(self._claim.options).get("tick", self._claim.run_at))
+        if (due := load_stored(self._claim.options).get("tick", self._claim.run_at)) is None:
+            raise UsageError(
+                f"this call of the batch {self.name} has items of several ticks, so it has no one "
+                "scheduled_for; read that in a job or a workflow, and put it into each item"
+            )
+        return moment(due)
 
     @property
     def metadata(self) -> Mapping[str, str]:

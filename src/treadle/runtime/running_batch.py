@@ -18,15 +18,16 @@ class RunningBatch(RunningJob):
     def __init__(self, items: Sequence[RunningJob]) -> None:
         self._items = {item.id: item for item in items}
         claims = [item.claim for item in items if item.claim]
-        first, *others = (
-            set(load_stored(options).get("metadata", {}).items())
-            for options in {claim.options for claim in claims}
-        )
+        stored = [load_stored(options) for options in {claim.options for claim in claims}]
+        first, *others = (set(options.get("metadata", {}).items()) for options in stored)
+        shared: dict[str, object] = {"metadata": dict(first.intersection(*others))}
+        if (ticks := {options.get("tick") for options in stored}) != {None}:
+            shared["tick"] = ticks.pop() if len(ticks) == 1 else None
         claim = claims[0]._replace(
             attempt=max(claim.attempt for claim in claims),
             execution=max(claim.execution for claim in claims),
             root=claims[0].root if len({claim.root for claim in claims}) == 1 else None,
-            options=dump_stored({"metadata": dict(first.intersection(*others))}),
+            options=dump_stored(shared),
         )
         super().__init__(claim, items[0].store, items[0].host)
 
