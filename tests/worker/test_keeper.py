@@ -40,14 +40,14 @@ def store(url, namespace):
 
 @pytest.fixture
 def start(processes, store, tmp_path):
-    def start(*script, **options):
+    def start(*script, concurrency=32, **options):
         """Returns a worker's process once a job has started in it."""
         if script:
             (tmp_path / "script.py").write_text("\n".join([FIND_TESTS, *script]))
             process = processes.python(tmp_path / "script.py")
         else:
             command = ("worker", "tests.worker.hogs", "--lease", LEASE)
-            process = processes.treadle(*command, **options)
+            process = processes.treadle(*command, "--concurrency", concurrency, **options)
         eventually(lambda: marks(tmp_path / "started"))
         return process
 
@@ -130,7 +130,7 @@ def test_a_worker_that_is_busy_writing_does_not_keep_the_write_lock(start, tmp_p
 @one_store
 def test_a_starved_worker_takes_no_thread_jobs_until_it_recovers(start, store, processes, tmp_path):
     hogs.hold_gil.enqueue(tmp_path)
-    worker = start()
+    worker = start(concurrency=1)  # With a free slot, a claim might have been asked for already.
     eventually(lambda: hogs.app.workers()[0].starved)
     commands = [processes.treadle(name, stdout=subprocess.PIPE) for name in ("workers", "health")]
     for command in commands:

@@ -11,6 +11,8 @@ from redis import Redis, exceptions
 from redis.client import NEVER_DECODE
 
 _RAW = {NEVER_DECODE: True}
+_MOST_KEPT = 2
+"""A worker's claim loop nearly always has one, and its other threads take turns at the second."""
 
 
 class Link:
@@ -30,8 +32,8 @@ class Link:
 
 
 class OwnLink(Link):
-    """For a client that Treadle made. It keeps one connection out of the pool between commands,
-    since borrowing and returning it costs redis-py several times what a short command does."""
+    """For a client that Treadle made. It keeps a few connections out of the pool between commands,
+    since borrowing and returning one costs redis-py several times what a short command does."""
 
     def __init__(self, client: Redis) -> None:
         super().__init__(client)
@@ -53,7 +55,7 @@ class OwnLink(Link):
                 connection.disconnect()
             raise
         finally:
-            if self._kept:
+            if len(self._kept) >= _MOST_KEPT:
                 self._pool.release(connection)
             else:
                 self._kept.append(connection)
