@@ -334,3 +334,22 @@ def test_a_ctrl_c_during_a_write_leaves_nothing_locked(path):
             finally:
                 sys.setprofile(None)
     assert point > 5
+
+
+@pytest.mark.parametrize("crowded_by", ["lanes on its gate", "other gated names"])
+def test_freeing_a_slot_looks_only_at_the_first_lanes_that_wait(crowded_by):
+    def cost(size):
+        store = open_store("memory://")
+        worker = Worker(store)
+        holder = worker.start(job("holder", gates=[slots("shut")]))
+        if crowded_by == "lanes on its gate":
+            store.enqueue(crowd("parked in many lanes", size))
+        else:
+            store.enqueue([job(f"j{n}", f"name{n}", gates=[slots("k")]) for n in range(size)])
+        store.enqueue([job("next", priority=1, gates=[slots("shut")])])
+        worker.work_off(1000)
+        thousands = instructions(store, lambda: worker.exchange(0, [outcome(holder)]))
+        assert [claim.id for claim in worker.exchange(1).claims] == ["next"]
+        return thousands
+
+    assert cost(2000) <= cost(50) + 1

@@ -79,6 +79,17 @@ def reopen(ledger: Ledger, keys: Sequence[str], most: int) -> bool:
     return opened
 
 
+def _best_waiting(
+    ledger: Ledger, keys: Sequence[str], subqueues: Sequence[Subqueue]
+) -> dict[str, Rank]:
+    served = set(map(tuple, subqueues))
+    best: dict[str, Rank] = {}
+    for key, subqueue, rank in ledger.sql.json("waiting_ranks", keys):
+        if tuple(subqueue) in served:
+            best[key] = min(tuple(rank), best.get(key, tuple(rank)))
+    return best
+
+
 class Levels:
     """How full some gates are while one round of a claim passes jobs through them.
 
@@ -89,8 +100,6 @@ class Levels:
     def __init__(
         self, ledger: Ledger, keys: Collection[str], subqueues: Sequence[Subqueue]
     ) -> None:
-        self.waiting: dict[str, Rank] = {}
-        """For each gate on which lanes of these subqueues wait, the rank of the best."""
         self._ledger = ledger
         self._taken: dict[str, int] = {}
         self._full_at: dict[str, Micros] = {}
@@ -103,11 +112,13 @@ class Levels:
         targets = {target for key in keys for target in targets_of(key) or ()}
         found = ledger.sql.json("limit_settings", targets) if targets else ()
         self._settings = {fields[0]: LimitSettings._make(fields) for fields in found}
-        levels = ledger.sql.json("gate_levels", list(keys), subqueues)
-        for key, taken, full_at, interval, firsts in levels:
+        awaited = []
+        for key, taken, full_at, interval, is_awaited in ledger.sql.json("gate_levels", list(keys)):
             self._taken[key], self._full_at[key], self._intervals[key] = taken, full_at, interval
-            if firsts and any(firsts):
-                self.waiting[key] = min(tuple(rank) for rank in firsts if rank)
+            if is_awaited:
+                awaited.append(key)
+        self.waiting = _best_waiting(ledger, awaited, subqueues) if awaited and subqueues else {}
+        """For each gate on which lanes of these subqueues wait, the rank of the best."""
 
     def room(self, carried: Gate) -> int:
         key, size, interval, _ = gate = self._in_force.get(carried) or self._steered(carried)

@@ -163,10 +163,9 @@ class Lanes:
         self._rounds += 1
         self._page = max(wanted, _LEAST_LANES)
         statement = "lanes_of_run" if self._ready.root else "open_lanes"
-        pages = self._ready.json(statement, subqueues=self._subqueues, most=self._page)
-        lanes = sorted((Lane(*fields) for page in pages for fields in page), key=Lane.rank)
-        if len(lanes) >= self._page and not self._ready.root:
-            del lanes[self._page :]
+        found = self._ready.json(statement, subqueues=self._subqueues, most=self._page)
+        lanes = sorted((Lane(*fields) for fields in found), key=Lane.rank)
+        if len(lanes) == self._page and not self._ready.root:
             self._horizon = lanes[-1].rank()
         if not lanes:
             return

@@ -1,22 +1,19 @@
 -- name: gate_levels
--- For each key: the slots taken, when its bucket is full and by which interval, and the ranks of
--- the first lanes of these subqueues that wait on it.
--- item: queue name reserved_for
+-- For each key: the slots taken, when its bucket is full and by which interval, and whether any
+-- lane waits on it.
 SELECT json_group_array(json_array(
     keys.value,
     (SELECT count(*) FROM [taken_slots] WHERE key = keys.value),
     coalesce((SELECT full_at FROM [throttles] WHERE key = keys.value), 0),
     (SELECT interval FROM [throttles] WHERE key = keys.value),
-    iif(EXISTS (SELECT 1 FROM [lanes] WHERE gate = keys.value), json((
-        SELECT json_group_array(json((
-            SELECT json_array(-priority, turn, head) FROM [lanes]
-            WHERE gate = keys.value AND queue = subqueue.value->>{item.queue}
-                AND name = subqueue.value->>{item.name}
-                AND reserved_for = subqueue.value->>{item.reserved_for}
-            ORDER BY priority DESC, turn, head LIMIT 1
-        ))) FROM jsonb_each(?2) subqueue
-    )), NULL)
-)) FROM jsonb_each(?1) keys
+    EXISTS (SELECT 1 FROM [lanes] WHERE gate = keys.value)
+)) FROM jsonb_each(?) keys
+
+-- name: waiting_ranks
+WITH {first_waiting}
+SELECT json_group_array(json_array(
+    gate, json_array(queue, name, reserved_for), json_array(-priority, turn, head)
+)) FROM first
 
 -- name: take_slots
 INSERT OR IGNORE INTO [taken_slots] (key, holder, job, size) {items}

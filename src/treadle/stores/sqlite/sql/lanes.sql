@@ -14,18 +14,15 @@ WHERE (-excluded.priority, excluded.head) <= (-priority, head);
 UPDATE [meta] SET turn = turn + 1
 
 -- name: open_lanes
--- The first open lanes of each subqueue, with the fields of `Lane` in order.
+-- The first open lanes of these subqueues, with the fields of `Lane` in order. SQLite leaves each
+-- subqueue at the first lane that is not among the best so far.
 -- item: queue name reserved_for
-SELECT json_group_array(json((
-    SELECT json_group_array(json_array(lane, queue, name, reserved_for, priority, turn, head))
-    FROM (
-        SELECT * FROM [lanes]
-        WHERE gate = '' AND queue = subqueue.value->>{item.queue}
-            AND name = subqueue.value->>{item.name}
-            AND reserved_for = subqueue.value->>{item.reserved_for}
-        ORDER BY priority DESC, turn, head LIMIT :most
-    )
-))) FROM jsonb_each(:subqueues) subqueue
+SELECT json_group_array(json_array(lane, queue, name, reserved_for, priority, turn, head)) FROM (
+    SELECT l.* FROM jsonb_each(:subqueues) CROSS JOIN [lanes] l
+    WHERE gate = '' AND queue = value->>{item.queue} AND name = value->>{item.name}
+        AND reserved_for = value->>{item.reserved_for}
+    ORDER BY priority DESC, turn, head LIMIT :most
+)
 
 -- name: lanes_of_run
 -- Every lane, open or not, that holds a job of one run. The recursion seeks from one lane to the
@@ -40,9 +37,7 @@ WITH RECURSIVE found (in_lane, in_queue, of_name, reserver) AS (
         SELECT min(lane) FROM {ready} AND queue = in_queue AND name = of_name AND lane > in_lane
     ), in_queue, of_name, reserver FROM found WHERE in_lane IS NOT NULL
 )
-SELECT json_array(json_group_array(
-    json_array(lane, queue, name, reserved_for, priority, turn, head)
-))
+SELECT json_group_array(json_array(lane, queue, name, reserved_for, priority, turn, head))
 FROM found CROSS JOIN [lanes] ON lane = substr(in_lane, length(reserver) + 1)
     AND queue = in_queue AND name = of_name AND reserved_for = reserver
 
@@ -90,19 +85,36 @@ UPDATE [lanes] AS l SET gate = '' FROM item WHERE {is_item}
 WITH item AS ({items})
 DELETE FROM [lanes] WHERE (lane, queue, name, reserved_for) IN (SELECT * FROM item)
 
+-- name: first_waiting
+-- For each of the gates ?1, the first lane of every subqueue that waits on it. The recursion seeks
+-- from one subqueue to the next. With `>`, or without the plus signs, SQLite would step over every
+-- lane between them.
+RECURSIVE first AS (
+    SELECT l.* FROM jsonb_each(?1) CROSS JOIN [lanes] l ON (lane, queue, name, reserved_for) = (
+        SELECT lane, queue, name, reserved_for FROM [lanes] WHERE gate = value {first_in_order}
+    )
+    UNION ALL
+    SELECT l.* FROM first CROSS JOIN [lanes] l ON (l.lane, l.queue, l.name, l.reserved_for) = (
+        SELECT lane, queue, name, reserved_for FROM [lanes] WHERE gate = first.gate
+            AND (queue, name, reserved_for)
+                >= (+first.queue, +first.name, first.reserved_for || char(1))
+        {first_in_order}
+    )
+)
+
+-- name: first_in_order
+ORDER BY queue, name, reserved_for, priority DESC, turn, head LIMIT 1
+
 -- name: reopen_lanes
 -- For each of these gates, opens the first lanes of every subqueue that waits on it.
+WITH {first_waiting}
 UPDATE [lanes] SET gate = '' WHERE (lane, queue, name, reserved_for) IN (
-    SELECT first.value, subqueue.queue, subqueue.name, subqueue.reserved_for
-    FROM jsonb_each(?1) gates
-    CROSS JOIN [subqueues] subqueue INDEXED BY [subqueues_gated] ON gated
-    CROSS JOIN jsonb_each((
+    SELECT value, queue, name, reserved_for FROM first CROSS JOIN jsonb_each((
         SELECT jsonb_group_array(lane) FROM (
             SELECT lane FROM [lanes]
-            WHERE gate = gates.value AND queue = subqueue.queue AND name = subqueue.name
-                AND reserved_for = subqueue.reserved_for
+            WHERE gate = first.gate AND queue = first.queue AND name = first.name
+                AND reserved_for = first.reserved_for
             ORDER BY priority DESC, turn, head LIMIT ?2
         )
-    )) first
-    WHERE EXISTS (SELECT 1 FROM [lanes] WHERE gate = gates.value)
+    ))
 )
