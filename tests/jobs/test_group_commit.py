@@ -128,6 +128,7 @@ def test_a_thread_whose_job_cannot_be_sent_fails_alone(crowd):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.posix
 def test_ctrl_c_in_one_caller_leaves_the_others_to_finish(crowd):
     def interrupt():
         eventually(lambda: crowd.arrived() > crowd.SIZE)
@@ -184,6 +185,7 @@ def test_a_finalizer_may_enqueue_on_the_thread_that_commits(crowd):
 
 @pytest.mark.stores("sqlite")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.posix
 def test_a_forked_child_neither_waits_for_its_parents_callers_nor_stores_their_jobs(crowd):
     crowd.gather()
     if not (child := os.fork()):

@@ -264,6 +264,7 @@ def test_closing_the_app_ends_a_watcher_that_lingers(app, double, new_threads, m
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.posix
 def test_both_sides_of_a_fork_get_the_result(app, double, threads):
     handle = double.enqueue(21)
     in_parent = threads.submit(handle.result)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.chores import marks
+from tests.support.processes import KILLED
 from tests.support.waiting import eventually
 from treadle import (
     App,
@@ -229,7 +230,7 @@ def test_a_join_runs_once_after_branches_on_several_workers(chores, processes, t
 
 def test_a_worker_that_dies_in_layout_leaves_no_half_graph(chores, processes, tmp_path):
     handle = chores.fragile_layout.enqueue(tmp_path)
-    assert processes.worker(lease=1).wait(60) == -9
+    assert processes.worker(lease=1).wait(60) == KILLED
     assert len(chores.app.jobs.list().items) == 1
     with chores.app.worker():
         assert handle.result(60) == sum(range(20))

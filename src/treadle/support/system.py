@@ -71,7 +71,7 @@ if sys.platform != "win32":
     SIGNAL_CHECK = 0.5
     """Seconds for which the main thread may wait on a lock without looking for signals. One that
     the kernel gives to another thread does not end such a wait, and on Windows none does."""
-    LOCKS_ARE_FRAGILE = True
+    FILES_ARE_FRAGILE = True
     """Whether closing any descriptor of a file drops its locks, and an open file can be deleted."""
 
     at_fork = os.register_at_fork
@@ -219,7 +219,7 @@ else:
 
     STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
     SIGNAL_CHECK = 0.05
-    LOCKS_ARE_FRAGILE = False
+    FILES_ARE_FRAGILE = False
 
     def at_fork(**hooks: Callable[[], object]) -> None:
         pass

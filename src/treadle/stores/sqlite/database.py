@@ -206,7 +206,7 @@ class _Connection:
         ).fetchall()
         with connection:  # The first read makes the log and its index.
             version = self._version(session)
-        if self._path and system.LOCKS_ARE_FRAGILE:
+        if self._path and system.FILES_ARE_FRAGILE:
             self._files = files.OpenFiles(connection.filename)
         if version < FORMAT:
             self._lock_writers()

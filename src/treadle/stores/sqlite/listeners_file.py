@@ -17,6 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.support import system
+
 _PLACES = 512
 _ADDRESS = struct.Struct("<H8sq")
 _SIZE = _PLACES * (1 + _ADDRESS.size)
@@ -50,6 +52,8 @@ class ListenersFile:
         return cls(path)
 
     def is_in_place(self) -> bool:
+        if not system.FILES_ARE_FRAGILE:  # There `stat` may not even tell which file it is.
+            return True
         try:
             return os.path.samestat(self._path.stat(), self._identity)
         except OSError:
