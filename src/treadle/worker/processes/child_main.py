@@ -3,12 +3,13 @@
 It is told either to `run` one at a time on its main thread, or to `begin` many at once.
 """
 
+import asyncio
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
@@ -162,6 +163,8 @@ class _Host:
         defined = {lifespan.name for lifespan in registry.specs[name].lifespans}
         if missing := [lifespan for lifespan in lifespans if lifespan not in defined]:
             return f"no import defines its lifespan {missing[0]}"
+        if not self._registries:
+            self._use_chosen_loop()
         self._registries[name] = registry
         if registry not in self._stores:
             own, ask = registry.store, self._parent.call
@@ -169,6 +172,12 @@ class _Host:
             self._stores[registry] = RemoteStore(partial(ask, True), own, self._location)
             self._resources.enter_context(hosting(registry, self._loop))
         return None
+
+    def _use_chosen_loop(self) -> None:
+        """The user's imports may choose another kind of loop, as psycopg needs on Windows."""
+        with closing(asyncio.new_event_loop()) as chosen:
+            if type(chosen) is not type(self._loop):
+                self._loop = LoopThread().loop
 
     def run(
         self, name: str, claims: list[Claim], arithmetic: Arithmetic
