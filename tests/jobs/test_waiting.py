@@ -247,7 +247,7 @@ def test_nothing_is_left_after_a_loop_is_closed_under_a_wait(app, double, new_th
 def test_ctrl_c_ends_a_wait_and_later_ones_work(app, double, threads, new_threads):
     handle = double.enqueue(1)
     with pytest.raises(KeyboardInterrupt):
-        threads.submit(lambda: await_waiters(app, 1) or os.kill(os.getpid(), signal.SIGINT))
+        threads.submit(lambda: await_waiters(app, 1) or signal.raise_signal(signal.SIGINT))
         handle.result(60)
     eventually(lambda: not new_threads())
     with app.worker():
