@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.chores import marks
+from tests.support.processes import ON_WINDOWS
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 
@@ -127,7 +128,8 @@ def test_run_draws_a_progress_bar_on_a_terminal(processes, url):
     command = ("run", "tests/cli/shop.py:basket", "--url", url, "--items", "[1, 2]")
     with contextlib.closing(Terminal(processes, *command)) as terminal:
         assert (terminal.process.stdout.read(), terminal.process.wait(30)) == ("15\n", 0)
-        assert re.search("price.*━.*2/2", terminal.screen())
+        bar = "[━-]{24}" if ON_WINDOWS else "━"  # Rich takes Wine's console for an old one.
+        assert re.search(f"price.*{bar}.*2/2", terminal.screen())
 
 
 def test_an_interrupted_run_leaves_its_job_for_any_worker(chores, processes, tmp_path):

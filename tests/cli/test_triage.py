@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import SecretStr
 
+from tests.support.waiting import eventually
 from treadle import Concurrency
 
 
@@ -55,7 +56,9 @@ def test_a_triage_from_start_to_end(treadle, app, sync, ids):
 @pytest.mark.stores("sqlite")
 def test_jobs_are_chosen_by_time_and_schedule(treadle, app, sync, ids):
     app.schedules.create("@yearly", sync.bind({"tenant": "a"}), name="digest")
-    first, second = sync.enqueue({"tenant": "a"}).id, app.schedules.trigger("digest").status()
+    first, after_first = sync.enqueue({"tenant": "a"}).id, app.store.now()
+    eventually(lambda: app.store.now() > after_first)  # Windows' clock ticks slowly.
+    second = app.schedules.trigger("digest").status()
     assert ids("--schedule", "digest") == [second.id]
     assert ids("--since", second.enqueued_at.isoformat()) == [second.id]
     assert ids("--until", f"{second.enqueued_at:%Y/%m/%d %H:%M:%S.%f}") == [first]

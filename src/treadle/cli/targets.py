@@ -202,7 +202,7 @@ def _import(place: str) -> ModuleType:
         if entry not in sys.path:
             sys.path.insert(0, entry)
     if is_path and not file.is_file():
-        siblings = [str(sibling) for sibling in file.parent.glob("*.py")]
+        siblings = [sibling.as_posix() for sibling in file.parent.glob("*.py")]
         raise UsageError(f"there is no file {place}. {suggestion(place, siblings)}")
     try:
         return import_file(file.absolute(), name) if is_path else importlib.import_module(name)

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-import psutil
-
 from treadle.client.workers import live_workers
 from treadle.events.bus import announce
 from treadle.events.logs import logger
@@ -85,7 +83,7 @@ class Supervisor:
 
     def _kill_if_frozen(self, process: Supervised) -> None:
         """A worker that is suspended past its lease has lost its jobs, and takes no others."""
-        if psutil.Process(process.pid).status() != psutil.STATUS_STOPPED:
+        if not process.is_found_suspended():
             return
         with suppress(StoreUnavailable, FormatTooNew):
             if not self._workers({process.pid}):
