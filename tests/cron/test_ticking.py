@@ -5,7 +5,8 @@ from tests.support.waiting import eventually
 
 
 def test_one_job_a_tick_while_workers_are_killed_and_jobs_deleted(processes, app, tmp_path):
-    file = processes.environment["TICKS"] = tmp_path / "ticks"
+    file = tmp_path / "ticks"
+    processes.environment["TICKS"] = str(file)
     workers = [processes.worker(target="tests.cron.ticking", lease=1) for _ in range(3)]
     eventually(lambda: len(app.workers()) == 3, 60)
     for event, worker in zip(app.events("schedule.fired"), workers[:2], strict=False):

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.chores import marks
+from tests.support.processes import KILLED
 from tests.support.waiting import eventually
 from tests.triggers import paging
 
@@ -44,7 +45,7 @@ def test_racing_workers_that_differ_and_die_start_each_trigger_once(start):
 @pytest.mark.stores("sqlite")
 def test_a_crash_repeats_a_callback_and_does_not_lose_it(start, tmp_path):
     handle = paging.unlucky.enqueue()
-    assert start().wait(60) < 0
+    assert start().wait(60) == KILLED
     assert start("--burst").wait(60) == 0
     assert marks(tmp_path / "called") == [[handle.id, "7"]] * 2
     assert handle.status().attempts == 1
