@@ -55,7 +55,7 @@ def work(app, failures=0):
 
 
 def cancel(app):
-    (handle := app.fail.enqueue()).cancel()
+    (handle := app.fail.using(delay=3600).enqueue()).cancel()  # A worker must not get it first.
     return handle.id
 
 
