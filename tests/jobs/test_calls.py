@@ -228,7 +228,7 @@ if __name__ == "__main__":
 def test_a_job_can_be_handed_to_a_process_pool(tmp_path):
     (tmp_path / "cubes.py").write_text(POOLED)
     printed = subprocess.check_output([sys.executable, "cubes.py"], cwd=tmp_path, timeout=60)
-    assert printed == b"[[8, 27], [4, 9]]\n"
+    assert printed.splitlines() == [b"[[8, 27], [4, 9]]"]
 
 
 def test_a_pickled_job_keeps_its_options_and_a_local_one_is_refused(memory_app):
