@@ -23,7 +23,7 @@ NAMES = frozenset({"work", "other"})
 
 
 BARE_EXCHANGE = json.dumps({
-    "worker": "w", "names": {"work": None}, "queues": None, "free": 1, "outcomes": [],
+    "worker": "w", "names": {"work": None}, "served": None, "free": 1, "outcomes": [],
     "updates": [], "first_call": 1, "this_call": 1,
 })  # fmt: skip
 """The arguments with which PostgreSQL's own functions claim one job for the worker `w`."""

@@ -122,7 +122,7 @@ OUTPUT_MARK = "+"
 
 
 class Standby(ABC):
-    """Lets one idle worker send its exchange before there is work, which saves a round trip."""
+    """Lets one idle worker begin its exchange before there is work, so that a job starts sooner."""
 
     @abstractmethod
     def works(self) -> bool:
@@ -130,14 +130,17 @@ class Standby(ABC):
 
     @abstractmethod
     def hold_next(self, seconds: float) -> None:
-        """Make this thread's next operation wait in the server, for a wake-up or about this long.
+        """Make this thread's next exchange wait for a wake-up, or for about this long.
 
         A wake-up since the last such wait counts too.
         """
 
     @abstractmethod
     def cut_short(self) -> None:
-        """Let that operation go ahead. Safe from any thread, and in a signal handler."""
+        """Let that exchange go ahead. Safe from any thread, and in a signal handler."""
+
+    def close(self) -> None:  # noqa: B027 - a standby may hold nothing
+        """Its worker will make no more exchanges."""
 
 
 class Store(ABC):

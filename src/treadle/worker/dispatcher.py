@@ -116,6 +116,7 @@ class Dispatcher:
     def close(self) -> None:
         if self._quarantine:
             self._quarantine.close()
+        self.pace.close()
         self._overlap.close()
         self.executors.close()
 

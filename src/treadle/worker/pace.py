@@ -19,7 +19,7 @@ _LEAST_WAY, _MOST_WAY = 0.001, 0.016
 class Pace:
     """After each exchange it picks one of three ways.
 
-    - A worker with nothing to do *stands by*, if its store can: its next exchange waits there.
+    - A worker with nothing to do *stands by*, if its store can: its next exchange waits for work.
     - While jobs keep coming, it just asks again in a moment.
     - Otherwise it wants wake-ups. Each of those costs a producer something.
     """
@@ -65,13 +65,17 @@ class Pace:
         return self._way
 
     def stand_by(self) -> bool:
-        """Call it just before an exchange. Returns whether that will wait in the store."""
+        """Call it just before an exchange. Returns whether that will wait for a wake-up."""
         if not (self._standby and self._stands_by):
             return False
         self._standby.hold_next(IDLE_POLL)
         if not self._stands_by:  # Another thread has just called `cut_short`.
             self._standby.cut_short()
         return True
+
+    def close(self) -> None:
+        if self._standby:
+            self._standby.close()
 
     def cut_short(self) -> None:
         """Let the next exchange, or the one that is waiting, go ahead. Safe in a signal handler."""

@@ -22,6 +22,7 @@ from treadle.stores.contract import FORMAT, Clock
 from treadle.stores.postgres.pools import CallersPool, Pool
 from treadle.stores.postgres.schema import Schema
 from treadle.stores.postgres.source import Source, is_passing
+from treadle.stores.postgres.standby import ListeningPool
 from treadle.stores.postgres.wire import (
     Connection,
     Deadline,
@@ -68,11 +69,17 @@ class Database:
         common = Pool(self.source, 4)
         self._common = CallersPool(pool, common) if pool else common
         self._reserved = {"heartbeat": Pool(self.source, 1), "exchange": Pool(self.source, 2)}
+        self._standbys: dict[int, ListeningPool] = {}
 
     def _notice_fork(self) -> None:
         """A child forgets its parent's connections, and psycopg does not close them for it."""
         if self._process != os.getpid():
             self._start(None)
+
+    def standby(self) -> ListeningPool:
+        self._notice_fork()
+        shared = self._reserved["exchange"]
+        return ListeningPool(self.source, self.schema.channel, shared, self._standbys)
 
     def time(self) -> int | None:
         return self._clock() if self._clock else None
@@ -126,7 +133,8 @@ class Database:
         self._notice_fork()
         deadline = Deadline()
         self.prepare(deadline)
-        pool = self._reserved.get(operation, self._common)
+        standby = operation == "exchange" and self._standbys.get(threading.get_ident())
+        pool = standby or self._reserved.get(operation, self._common)
         return self._persist(partial(pool.lend, use, deadline), deadline)
 
     def prepare(self, deadline: Deadline | None = None) -> None:
@@ -192,7 +200,8 @@ class Database:
 
     def close(self) -> None:
         self._notice_fork()
-        for pool in (self._common, *self._reserved.values()):
+        standbys = [standby.pool for standby in self._standbys.copy().values()]
+        for pool in (self._common, *self._reserved.values(), *standbys):
             pool.close()
         native, self._native = self._native, None
         if native:

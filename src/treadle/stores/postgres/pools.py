@@ -82,6 +82,11 @@ class Pool:
         finally:
             self._room.leave()
 
+    def take_one_from(self, other: "Pool") -> None:
+        """If that has one to spare."""
+        if connection := other._take_idle():
+            self._idle.append(connection)
+
     def close(self) -> None:
         """A connection that is in use is closed when it comes back."""
         self._reconnect_at = math.inf

@@ -25,7 +25,7 @@ from treadle.model.records import (
     StoredEvent,
 )
 from treadle.model.time import Micros
-from treadle.stores.contract import FORMAT, Clock, Opener
+from treadle.stores.contract import FORMAT, Clock, Opener, Standby
 from treadle.stores.listener import Hear, Listener
 from treadle.stores.postgres.callers import runner_for
 from treadle.stores.postgres.database import Database
@@ -148,11 +148,12 @@ class PostgresStore(PostgresReader):
         # A worker lists its claims several times a second, and then looks from the front again.
         bookmark = self._bookmarks.pop(worker, None)
         arguments = encode({
-            "worker": worker, "free": free, "queues": scope.queues, "root": scope.root,
-            "order": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
+            "worker": worker, "free": free, "served": scope.queues, "root": scope.root,
+            "turns": scope.order[-ORDER_HEEDED:], "caps": [x.most for x in scope.caps] or None,
             "routine_events": scope.routine_events, "updates": updates, "active": active,
-            "bookmark": bookmark if active is None else None, **reports(outcomes, attachments),
+            "last_bookmark": bookmark if active is None else None,
             "feedback": [(*x[:2], x.feedback) for x in outcomes if x.feedback],
+            **reports(outcomes, attachments),
         })  # fmt: skip
         if len(arguments) + attachments.size > MOST_BYTES and (half := len(outcomes) // 2):
             first = self.exchange(worker, scope, 0, outcomes[:half], updates)
@@ -207,11 +208,14 @@ class PostgresStore(PostgresReader):
         self._call("release", id=job_id, key=key, holder=holder)
 
     def listen(self, wake: Callable[[], None], idle: Event | None = None) -> Callable[[], None]:
-        connect = partial(Notifications, self._source, self._schema.channel)
+        connect = partial(Notifications.open, self._source, self._schema.channel)
         return Listener(connect, lambda _: wake(), idle).stop
 
+    def standby(self) -> Standby:
+        return self._database.standby()
+
     def watch(self, hear: Hear) -> Callable[[], None]:
-        return Listener(partial(Notifications, self._source, self._schema.hints), hear).stop
+        return Listener(partial(Notifications.open, self._source, self._schema.hints), hear).stop
 
     def pause_queue(self, name: str, paused: bool) -> None:
         self._call("pause_queue", name=name, paused=paused)

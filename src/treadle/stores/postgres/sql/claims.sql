@@ -114,7 +114,7 @@ DECLARE
     too_many bigint := entries_read() + 4 * c.free::bigint + {MANY_DEAD};
     last offer;
 BEGIN
-    IF bookmark->>0 = of_queue AND c.root IS NULL
+    IF (bookmark->>0 = of_queue) IS TRUE AND c.root IS NULL
         AND (bookmark->1)::bigint <= best_possible_rank()
     THEN
         last.rank := bookmark->1;
@@ -150,6 +150,9 @@ END $$;
 -- Those of the jobs that nobody else has locked, or changed since they were read.
 CREATE OR REPLACE FUNCTION lock_jobs(wanted tid[]) RETURNS tid[] LANGUAGE plpgsql AS $$
 BEGIN
+    IF wanted = '{}' THEN
+        RETURN wanted;
+    END IF;
     RETURN ARRAY(
         SELECT at FROM (SELECT unnest(wanted)) given (at),
             LATERAL (SELECT ctid FROM jobs WHERE ctid = at FOR UPDATE SKIP LOCKED) free
@@ -190,6 +193,7 @@ END $$;
 CREATE OR REPLACE FUNCTION start_chosen(INOUT c claiming) LANGUAGE plpgsql AS $$
 DECLARE
     batch record;
+    ignored text;
 BEGIN
     IF c.chosen = '{}' THEN
         RETURN;
@@ -224,8 +228,10 @@ BEGIN
         array_agg(name) FILTER (WHERE plain) AS plain_names,
         array_agg(event) FILTER (WHERE event IS NOT NULL) AS events
     INTO batch FROM begun;
-    PERFORM record_plain('started', batch.plain_ids, batch.plain_names, c.now),
-        record(batch.events, c.now);
+    ignored := record_plain('started', batch.plain_ids, batch.plain_names, c.now);
+    IF batch.events IS NOT NULL THEN
+        ignored := record(batch.events, c.now);
+    END IF;
     c.claims := c.claims || batch.claims;
     c.payloads := coalesce(c.payloads || batch.payloads, batch.payloads);
     c.chosen := '{}';

@@ -18,6 +18,9 @@
 -- joined to a table by key: it looks its rows up with `= ANY` or in a LATERAL subquery, and updates
 -- them by `ctid`. `OFFSET 0` keeps a subquery as it is written, and `(...) IS TRUE` hides a
 -- condition from a partial index that would seem empty.
+--
+-- Setting up a statement costs more than a row does. So where every job passes, a function that
+-- returns nothing is assigned to `ignored`: unlike PERFORM, an assignment sets up no query.
 
 CREATE OR REPLACE FUNCTION dispatch(
     known_format int, operation text, a jsonb, clock bigint, packed bytea = NULL
@@ -155,7 +158,7 @@ CREATE OR REPLACE PROCEDURE operate(
     packed bytea, INOUT reply bytea
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    ignored text;  -- An assignment is quicker than PERFORM.
+    ignored text;
     hints text;
 BEGIN
     -- What is read after taking a lock must include what its last holder wrote.

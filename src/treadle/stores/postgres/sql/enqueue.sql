@@ -16,7 +16,7 @@ DECLARE
     now bigint := time_by(clock);
     fields text[] := unpacked(packed);
     n int := cardinality(fields) / 5;
-    ignored text;  -- An assignment is quicker than PERFORM.
+    ignored text;
 BEGIN
     ignored := check_format(known_format);
     ignored := own_transaction();

@@ -18,6 +18,7 @@ $$;
 CREATE OR REPLACE FUNCTION record(batch text[][], now bigint) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     many int := array_length(batch, 1);
+    ignored text;
 BEGIN
     IF many > {BATCH} THEN
         PERFORM send_keepalive(), record(batch[: many / 2], now);
@@ -25,6 +26,7 @@ BEGIN
     ELSIF many > 0 THEN
         INSERT INTO event_batches (origin, time, size, events)
         VALUES (event_origin(), now, many, to_json(batch));
+        ignored := set_config('treadle.recorded', 'on', true);
     END IF;
 END $$;
 
@@ -52,12 +54,14 @@ CREATE OR REPLACE FUNCTION local_trims() RETURNS SETOF treadle LANGUAGE sql STAB
     SELECT * FROM treadle WHERE origin = event_origin()
 $$;
 
--- The batches that this transaction has recorded.
+-- The batches that this transaction has recorded. `record` notes that there is one of its kind.
 CREATE OR REPLACE FUNCTION own_events(with_plain bool = true) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     own xid8 := pg_current_xact_id_if_assigned();
 BEGIN
-    IF own IS NULL THEN
+    IF own IS NULL
+        OR NOT with_plain AND current_setting('treadle.recorded', true) IS DISTINCT FROM 'on'
+    THEN
         RETURN NULL;
     END IF;
     RETURN (

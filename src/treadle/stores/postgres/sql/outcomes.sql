@@ -79,6 +79,7 @@ CREATE OR REPLACE FUNCTION settle_plain(worker_id text, ids text[], results text
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     ended record;
+    ignored text;
 BEGIN
     WITH succeeded AS (
         UPDATE jobs j SET state = 'succeeded', finished_at = now, claimed = false, result = o.result
@@ -94,8 +95,9 @@ BEGIN
     )
     SELECT array_agg(id) AS ids, array_agg(name) AS names INTO ended FROM succeeded;
     IF ended.ids IS NOT NULL THEN
-        PERFORM record_plain('succeeded', ended.ids, ended.names, now), tell_waiters(ended.ids),
-            free_slots(ended.ids);
+        ignored := record_plain('succeeded', ended.ids, ended.names, now);
+        ignored := tell_waiters(ended.ids);
+        ignored := free_slots(ended.ids);
     END IF;
     IF ended.ids IS NULL OR cardinality(ended.ids) < cardinality(ids) THEN
         PERFORM settle_together(worker_id, ARRAY(

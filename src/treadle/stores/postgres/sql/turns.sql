@@ -37,19 +37,22 @@ BEGIN
 END $$;
 
 -- Notes the queues' settings, and takes the gate lock if they or any lanes call for it. `gated`
--- says that the lanes need a look, and `behind` that they have more notices to take in.
+-- says that the lanes may need a look, and then that they do. `behind` says that they have more
+-- notices to take in.
 CREATE OR REPLACE FUNCTION prepare_to_claim(
-    INOUT c claiming, clock bigint, OUT gated bool, OUT behind bool
+    INOUT c claiming, INOUT gated bool, clock bigint, OUT behind bool
 ) LANGUAGE plpgsql AS $$
 DECLARE
     limited bool;
     ignored text := pg_advisory_xact_lock_shared(lock_named('queues'));
 BEGIN
-    SELECT bool_or(concurrency IS NOT NULL AND NOT paused AND is_served(name, c)),
-        jsonb_object_agg(name, 0) FILTER (WHERE paused)
-    INTO limited, c.room FROM queue_settings;
+    IF EXISTS (SELECT FROM queue_settings) THEN
+        SELECT bool_or(concurrency IS NOT NULL AND NOT paused AND is_served(name, c)),
+            jsonb_object_agg(name, 0) FILTER (WHERE paused)
+        INTO limited, c.room FROM queue_settings;
+    END IF;
     c.now := time_by(clock);
-    gated := lanes_need_a_look(c);
+    gated := gated AND lanes_need_a_look(c);
     IF gated OR limited THEN
         PERFORM pg_advisory_xact_lock(lock_named('gates'));
         c.now := time_by(clock);
@@ -118,10 +121,10 @@ BEGIN
 END $$;
 
 -- Works down the priorities. At each, the queues that have it take turns until they run dry.
-CREATE OR REPLACE FUNCTION claim(INOUT c claiming, bookmark jsonb, clock bigint)
+CREATE OR REPLACE FUNCTION claim(INOUT c claiming, any_lanes bool, bookmark jsonb, clock bigint)
 LANGUAGE plpgsql AS $$
 DECLARE
-    prepared record := prepare_to_claim(c, clock);
+    prepared record := prepare_to_claim(c, any_lanes, clock);
     turn int := (c.free + {TURNS} - 1) / {TURNS};
     levels_left int := c.free + 32;
     queues text[];

@@ -16,9 +16,11 @@ $$;
 
 -- Wakes idle workers when the transaction commits. Many calls in one transaction send one wake-up.
 CREATE OR REPLACE FUNCTION wake_workers() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    ignored text;
 BEGIN
     IF has_listeners('{channel}') THEN
-        NOTIFY "{channel}";
+        ignored := pg_notify('{channel}', '');
     END IF;
 END $$;
 

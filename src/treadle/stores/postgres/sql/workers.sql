@@ -1,11 +1,29 @@
 -- The operations of workers. One worker's exchanges and its retirement take its lock, so that a
 -- retired worker gets no claim. Its heartbeat does not, and so never waits.
 
+-- What there is for an exchange to attend to, so that it can skip the rest: whether the worker is
+-- registered, when the first timer of any kind is due, and whether a lane is open or has a notice.
+CREATE OR REPLACE FUNCTION glance(worker_id text)
+RETURNS TABLE (worker bool, first_timer bigint, lanes bool) LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM worker_leases WHERE id = worker_id COLLATE "C"),
+        least(
+            (SELECT wake_at FROM jobs WHERE wake_at IS NOT NULL ORDER BY 1 LIMIT 1),
+            (SELECT opens_at FROM throttles WHERE awaited ORDER BY 1 LIMIT 1),
+            (SELECT wake_at FROM limit_settings WHERE wake_at IS NOT NULL ORDER BY 1 LIMIT 1)
+        ),
+        coalesce(
+            (SELECT seq FROM vacancies ORDER BY seq DESC LIMIT 1),
+            (SELECT turn FROM arrivals ORDER BY turn DESC LIMIT 1),
+            (SELECT gate FROM lanes WHERE gate = 0 ORDER BY -subqueue LIMIT 1)
+        ) IS NOT NULL
+$$;
+
 -- A worker numbers its tries. This one is `this_call`, and the first try of the same exchange was
 -- `first_call`. The replies to earlier tries were lost, so what they claimed is released. A try
 -- that arrives late, after the worker has given up on it, leaves later tries' claims alone.
 --
 -- `succeeded` has the outcomes for `settle_plain`, whose results are the first that are `attached`.
+-- What the worker asks for is in `a` under the names of the fields of `claiming`.
 CREATE OR REPLACE FUNCTION exchange(a jsonb, attached text[], clock bigint) RETURNS text
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -21,11 +39,13 @@ DECLARE
     now bigint;
     strays jsonb;
     revoked json;
+    there record;
     busy bool;
-    c claiming;
+    c claiming := jsonb_populate_record(NULL::claiming, a);
+    ignored text;
 BEGIN
-    PERFORM pg_advisory_xact_lock(lock_named('worker ' || worker_id)),
-        set_config('treadle.call', call::text, true);
+    ignored := pg_advisory_xact_lock(lock_named('worker ' || worker_id))
+        || set_config('treadle.call', call::text, true);
     now := time_by(clock);
     IF active IS NOT NULL OR first_call < this_call THEN
         SELECT jsonb_agg(jsonb_build_array(id, token, 'unstarted') ORDER BY seq) INTO strays
@@ -45,22 +65,26 @@ BEGIN
         feedback := CASE WHEN feedback IS NOT NULL THEN heeded(worker_id, feedback) END;
     END IF;
     IF outcomes <> '[]' THEN
-        PERFORM settle(worker_id, outcomes, attached, now);
+        ignored := settle(worker_id, outcomes, attached, now);
     END IF;
     IF strays IS NOT NULL THEN
         PERFORM settle(worker_id, strays, NULL, now);
     END IF;
     IF succeeded <> '{}' THEN
-        PERFORM settle_plain(worker_id, succeeded, attached, now);
+        ignored := settle_plain(worker_id, succeeded, attached, now);
     END IF;
     IF outcomes <> '[]' OR strays IS NOT NULL OR succeeded <> '{}' THEN
-        PERFORM wake_for_room();
+        ignored := wake_for_room();
     END IF;
-    busy := fire_timers(now);
-    IF feedback IS NOT NULL THEN  -- It takes the gate lock, so it follows every wait for a row.
-        PERFORM take_feedback(feedback, now);
+    SELECT * INTO there FROM glance(worker_id);
+    IF there.first_timer <= now OR feedback IS NOT NULL THEN
+        busy := fire_timers(now);
+        IF feedback IS NOT NULL THEN  -- It takes the gate lock, so it follows every wait for a row.
+            ignored := take_feedback(feedback, now);
+        END IF;
+        ignored := fire_limit_timers(now);
+        there.lanes := true;
     END IF;
-    PERFORM fire_limit_timers(now);
     IF active <> '[]' THEN
         SELECT json_agg(claim) INTO revoked FROM jsonb_array_elements(active) claim WHERE NOT (
             SELECT count(*) > 0 FROM jobs j
@@ -68,25 +92,22 @@ BEGIN
                 AND is_claimed_by(j, worker_id, (claim->1)::bigint)
         );
     END IF;
-    c.free := a->>'free';
-    IF c.free > 0 AND is_registered(worker_id) THEN
-        c.worker := worker_id;
+    IF c.free > 0 AND there.worker THEN
         c.call := this_call;
-        c.names := a->'names';
-        c.served := texts(a->'queues');
-        c.turns := texts(a->'order');
-        c.root := a->>'root';
-        c.caps := texts(a->'caps');
-        c := claim(c, a->'bookmark', clock);
+        there.lanes := there.lanes OR c.root IS NOT NULL;
+        c := claim(c, there.lanes, a->'last_bookmark', clock);
+    END IF;
+    IF there.first_timer IS NOT NULL OR there.lanes THEN  -- A claim may have set a throttle's.
+        c.wake_in := CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END;
     END IF;
     IF current_setting('treadle.queued', true) <> '' THEN
-        PERFORM wake_for_unclaimed();
+        ignored := wake_for_unclaimed();
     END IF;
     RETURN json_build_array(
         c.claims, revoked,
         CASE WHEN first_call = this_call THEN own_events((a->'routine_events')::bool)
             ELSE events_of_call(call) END,
-        CASE WHEN busy THEN 0 ELSE least(c.wake_in, time_to_next(now, clock)) END, c.bookmark
+        c.wake_in, c.bookmark
     )::text || {SEPARATOR} || coalesce(c.payloads, '');
 END $$;
 
