@@ -12,7 +12,7 @@ pytestmark = [pytest.mark.stores("postgres"), pytest.mark.usefixtures("kind")]
 
 MANY = 1000
 READS = """
-    SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s AND relname = 'jobs'
+    SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s AND relname = %s
 """
 BACKLOGS = {
     "many names": lambda n: {"name": f"work{n}"},
@@ -35,13 +35,45 @@ def test_a_claim_does_not_read_through_the_backlog(url, namespace, clock, fields
     store.enqueue([job(f"last{n}") for n in range(8)])
     assert len(store.exchange(worker.id, worker.scope, 8).claims) == 8
     store.close()
+    assert 0 < rows_read(url, namespace, "jobs") < MANY / 2
+
+
+def rows_read(url, namespace, table):
+    """By the connections that had the namespace as their `application_name`."""
     with psycopg.connect(url, autocommit=True) as admin:
         if admin.info.server_version < 150_000:
             pytest.skip("before PostgreSQL 15, the counts of rows read come with a delay")
         # A backend reports its reads as it exits.
         backends = "SELECT 1 FROM pg_stat_activity WHERE application_name = %s"
         eventually(lambda: not admin.execute(backends, [namespace]).fetchall())
-        assert 0 < admin.execute(READS, [namespace]).fetchone()[0] < MANY / 2
+        return admin.execute(READS, [namespace, table]).fetchone()[0]
+
+
+def limited(n, name="work", **fields):
+    return job(f"{name}{n}", f"{name}{n}", gates=[slots(f"{name}{n}")], **fields)
+
+
+@pytest.mark.parametrize("queues", [1, 3])
+def test_a_claim_does_not_visit_each_limited_name(url, namespace, clock, queues):
+    reads = []
+    for claims in (3, 1):  # The first three make the lanes.
+        store = open_store(f"{url}?application_name={namespace}", namespace, clock=clock)
+        worker = Worker(store, names=[f"work{n}" for n in range(MANY)])
+        store.enqueue([limited(n, queue=f"q{n % queues}") for n in range(MANY)])
+        for _ in range(claims):
+            assert len(store.exchange(worker.id, worker.scope, 2).claims) == 2
+        store.close()
+        reads.append(rows_read(url, namespace, "lanes"))
+    assert 0 < reads[1] - reads[0] < MANY
+
+
+@pytest.mark.parametrize("in_the_way", [0, 10, 100])
+@pytest.mark.parametrize("queues", [1, 2])
+def test_many_limited_names_keep_their_order(store, in_the_way, queues):
+    worker = Worker(store, names=[f"work{n}" for n in range(80)])
+    store.enqueue([limited(n, "unknown", queue="q0", priority=9) for n in range(in_the_way)])
+    store.enqueue([limited(n, queue=f"q{n % queues}", priority=n % 2) for n in range(80)])
+    assert worker.work_off(7) == [f"work{n}" for n in (*range(1, 80, 2), *range(0, 80, 2))]
 
 
 def fill(store, queues, each):

@@ -31,6 +31,7 @@ _CONSTANTS = {
     "LOOK_AGAIN": "50000",  # Microseconds until a worker next tries a job that it found locked.
     "MANY_DEAD": "5000",  # Entries of claimed jobs, beyond which a claim leaves a bookmark.
     "MANY_QUEUES": "48",
+    "MANY_SUBQUEUES": "32",  # With open lanes. A claim visits each of fewer.
     "MANY_UNWANTED": "16",  # Jobs out of scope that a claim steps over at the front of a queue.
     "ORDER_HEEDED": str(ORDER_HEEDED),
     "RECENT_QUEUES": "8",

@@ -121,6 +121,8 @@ CREATE INDEX limit_timers ON limit_settings (wake_at) WHERE wake_at IS NOT NULL;
 ALTER TABLE lanes ADD limit_name bigint;
 UPDATE lanes SET gate = 0 WHERE gate <> 0;
 CREATE INDEX lanes_by_limit ON lanes (limit_name, gate) WHERE gate <> 0 AND limit_name IS NOT NULL;
+-- A queue's open lanes, whatever their names. No other index's condition follows from this one.
+CREATE INDEX lanes_open ON lanes (digest(queue), rank, turn, head) WHERE nullif(gate, 0) IS NULL;
 
 CREATE TABLE ordered_jobs (
     job   text COLLATE "C" PRIMARY KEY,

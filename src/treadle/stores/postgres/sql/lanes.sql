@@ -70,6 +70,62 @@ LANGUAGE sql STABLE AS $$
     SELECT * FROM waiting
 $$;
 
+CREATE OR REPLACE FUNCTION is_open(lane lanes) RETURNS bool LANGUAGE sql IMMUTABLE AS $$
+    SELECT nullif(lane.gate, 0) IS NULL  -- The condition of the index `lanes_open`.
+$$;
+
+-- The queues that have open lanes. They are found as in `ready_queues`.
+CREATE OR REPLACE FUNCTION queues_with_lanes() RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE found AS (
+            (SELECT queue FROM lanes l WHERE is_open(l) ORDER BY digest(queue) DESC LIMIT 1)
+            UNION ALL
+            SELECT next.queue FROM found, LATERAL (
+                SELECT queue FROM lanes l WHERE is_open(l) AND digest(queue) < digest(found.queue)
+                ORDER BY digest(queue) DESC LIMIT 1
+            ) next
+        )
+        TABLE found
+    );
+END $$;
+
+-- Subqueues in scope, among which are those of each queue's first `most` open lanes that rank
+-- `beyond` and are not `passed`. All that have open lanes will do if they are few. Of many it picks
+-- those at the front of each queue, unless lanes that it may not take are in the way there.
+CREATE OR REPLACE FUNCTION leading_subqueues(c claiming, beyond bigint, passed bigint[], most int)
+RETURNS subqueue[] LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    depth int := most + cardinality(passed) + {MANY_UNWANTED};
+    picked subqueue[];
+    will_do bool;
+BEGIN
+    SELECT array_agg(s) FILTER (WHERE in_scope(s.queue, s.name, s.reserved_for, c)),
+        count(*) < {MANY_SUBQUEUES}
+    INTO picked, will_do FROM (SELECT * FROM subqueues_at(0) LIMIT {MANY_SUBQUEUES}) s;
+    IF will_do THEN
+        RETURN picked;
+    END IF;
+    WITH fronts AS (
+        SELECT l.*, count(*) OVER its_queue < depth
+            OR count(*) FILTER (WHERE wanted) OVER its_queue >= most AS is_enough
+        FROM unnest(CASE WHEN cardinality(c.served) < {MANY_QUEUES} THEN c.served
+            ELSE queues_with_lanes() END) served, LATERAL (
+            SELECT subqueue, queue, name, reserved_for, is_wanted(name, reserved_for, c)
+                AND lane_mark(gate_set, subqueue, rank) <> ALL (passed) AS wanted
+            FROM lanes l WHERE is_open(l) AND digest(queue) = digest(served) AND rank > beyond
+            ORDER BY rank, turn, head LIMIT depth
+        ) l WHERE is_served(served, c) WINDOW its_queue AS (PARTITION BY served)
+    )
+    SELECT array_agg(DISTINCT (subqueue, queue, name, reserved_for)::subqueue)
+        FILTER (WHERE wanted), bool_and(is_enough) IS NOT false
+    INTO picked, will_do FROM fronts;
+    IF will_do THEN
+        RETURN picked;
+    END IF;
+    RETURN ARRAY(SELECT s FROM subqueues_at(0) s WHERE in_scope(queue, name, reserved_for, c));
+END $$;
+
 CREATE OR REPLACE FUNCTION lanes_need_a_look(c claiming) RETURNS bool LANGUAGE plpgsql AS $$
 BEGIN
     RETURN c.root IS NOT NULL
@@ -161,19 +217,19 @@ CREATE OR REPLACE FUNCTION first_lanes(c claiming, passed bigint[], most int) RE
 LANGUAGE plpgsql AS $$
 DECLARE
     first front;
+    subqueues subqueue[];
     gate_sets bigint[];
 BEGIN
     IF c.root IS NULL THEN
+        subqueues := leading_subqueues(c, -9223372036854775807, passed, most);
         SELECT array_agg(DISTINCT gate_set), min(rank), count(*) = most
         INTO gate_sets, first.rank, first.has_more FROM (
-            SELECT l.*, min(l.rank) OVER () AS best FROM subqueues_at(0) s, LATERAL (
+            SELECT l.*, min(l.rank) OVER () AS best FROM unnest(subqueues) s, LATERAL (
                 SELECT gate_set, rank, turn, head FROM lanes
                 WHERE gate = 0 AND -subqueue = -s.subqueue
                     AND lane_mark(gate_set, subqueue, rank) <> ALL (passed)
                 ORDER BY rank, turn, head LIMIT most
-            ) l
-            WHERE in_scope(s.queue, s.name, s.reserved_for, c)
-            ORDER BY rank, turn, head LIMIT most
+            ) l ORDER BY rank, turn, head LIMIT most
         ) open WHERE rank = best;
         -- The lanes of one gate set share a turn, so its parked lanes come with its open ones.
         first.gate_sets := cardinality(gate_sets);

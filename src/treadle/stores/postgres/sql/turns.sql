@@ -150,8 +150,8 @@ BEGIN
         END IF;
         crowded := c.ready IS NULL AND cardinality(queues) = {MANY_QUEUES};
         IF prepared.gated THEN
-            SELECT array_agg(s), coalesce(array_agg(s.queue), '{}') INTO with_lanes, gated_queues
-            FROM subqueues_at(0) s WHERE in_scope(s.queue, s.name, s.reserved_for, c);
+            with_lanes := leading_subqueues(c, done, '{}', 1);
+            gated_queues := ARRAY(SELECT queue FROM unnest(with_lanes));
         END IF;
         EXIT WHEN queues = '{}' AND NOT prepared.gated;
         IF c.root IS NOT NULL OR (queues || gated_queues)[1] = ALL (queues || gated_queues) THEN
