@@ -133,8 +133,9 @@ class Database:
         self._notice_fork()
         deadline = Deadline()
         self.prepare(deadline)
-        standby = operation == "exchange" and self._standbys.get(threading.get_ident())
-        pool = standby or self._reserved.get(operation, self._common)
+        pool: Pool | CallersPool | ListeningPool = self._reserved.get(operation, self._common)
+        if operation == "exchange":
+            pool = self._standbys.get(threading.get_ident(), pool)
         return self._persist(partial(pool.lend, use, deadline), deadline)
 
     def prepare(self, deadline: Deadline | None = None) -> None:
