@@ -72,12 +72,13 @@ class ListeningPool(Standby):
         self, use: Callable[[Connection, Deadline], T], connection: Connection, deadline: Deadline
     ) -> T:
         try:
-            self._attend(connection)
+            self._attend(connection, deadline)
         finally:
             self._seconds = 0
         return use(connection, deadline)
 
-    def _attend(self, connection: Connection) -> None:
+    def _attend(self, connection: Connection, deadline: Deadline) -> None:
+        """Wait, if this exchange is held. Otherwise count the wake-ups that came in vain."""
         if self._wakeups and self._wakeups.connection is not connection:
             self._forget()
         wakeups, seconds = self._wakeups, self._seconds
@@ -87,6 +88,7 @@ class ListeningPool(Standby):
         elif seconds:
             wakeups.receive(0 if self._unwanted else seconds)
             self._unwanted = 0
+            deadline.renew()
         else:
             self._unwanted += len(wakeups.received())
             if self._unwanted >= _MOST_UNWANTED:
