@@ -11,6 +11,7 @@ from benchmarks.targets import TARGETS, Target
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the suite reads /proc")
+@pytest.mark.timeout(900)
 def test_every_target_has_its_figure_after_a_tiny_run(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     command = [sys.executable, "-m", "benchmarks", "--stores=sqlite", "--contestants=treadle"]

@@ -63,7 +63,7 @@ def delays(label, turns):
         last_line, now = (handle := jobs.tell_time.enqueue()).result(), time.time()
         return 1000 * (now - handle.status().finished_at.timestamp()), 1000 * (now - last_line)
 
-    from_end, from_last_line = zip(delay(), *(delay() for _ in turns), strict=True)
+    from_end, from_last_line = zip(delay(), delay(), *(delay() for _ in turns), strict=True)
     yield f"{label}, p50", "ms", statistics.median(from_end)
     yield f"{label}, p95", "ms", percentile(from_end, 95)
     yield f"{label}, from the last line, p50", "ms", statistics.median(from_last_line)
