@@ -32,6 +32,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from tests.support.processes import ON_WINDOWS
 from treadle import App, InvalidArguments, JobFailed, Retry, UsageError, current
 
 
@@ -183,6 +184,9 @@ def test_values_come_back_equal_after_a_retry_and_through_a_workflow(app):
     assert [(type(x), x) for x in results] == [(type(value), value) for _, value in KEPT]
 
 
+DEEPEST = 90 if ON_WINDOWS else 100
+
+
 def nested(depth):
     return [nested(depth - 1)] if depth else 0
 
@@ -209,7 +213,7 @@ def cycle():
         (Any, Cat(lives=1), "annotate it as Cat"),
         (Any, SecretStr("x"), "annotate it as SecretStr"),
         (Any, object(), "cannot be stored"),
-        (Any, nested(101), "limit of 100"),
+        (Any, nested(DEEPEST + 1), f"limit of {DEEPEST}"),
         (Point, Point("one"), "value.x"),
         (int, "5", "this str is not the int"),
         (float, Decimal("0.1234567890123456789012"), "this Decimal is not the float"),
@@ -260,7 +264,7 @@ def test_what_would_change_is_refused_with_its_path(memory_app, annotation, valu
 
 def test_values_at_the_limits_pass(memory_app):
     echo = echo_job(memory_app, Any)
-    for value in (nested(100), "x" * (16 * 2**20 - 2)):
+    for value in (nested(DEEPEST), "x" * (16 * 2**20 - 2)):
         assert echo.run(value) == value
 
 

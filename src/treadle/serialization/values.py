@@ -9,7 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
-MAX_DEPTH = 100
+from treadle.support import system
+
+MAX_DEPTH = system.DEEPEST_VALUE
 SECRETS = (Secret, SecretStr, SecretBytes)
 SEQUENCES = (list, tuple, deque)
 SETS = (set, frozenset)

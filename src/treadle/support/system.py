@@ -71,6 +71,8 @@ if sys.platform != "win32":
     SIGNAL_CHECK = 0.5
     """Seconds for which the main thread may wait on a lock without looking for signals. One that
     the kernel gives to another thread does not end such a wait, and on Windows none does."""
+    DEEPEST_VALUE = 100
+    """The levels to which a value may nest."""
     FILES_ARE_FRAGILE = True
     """Whether closing any descriptor of a file drops its locks, and an open file can be deleted."""
 
@@ -219,6 +221,7 @@ else:
 
     STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGBREAK]
     SIGNAL_CHECK = 0.05
+    DEEPEST_VALUE = 90  # Here pydantic stops short of 100.
     FILES_ARE_FRAGILE = False
 
     def at_fork(**hooks: Callable[[], object]) -> None:
