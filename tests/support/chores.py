@@ -9,15 +9,18 @@ import time
 from pathlib import Path
 
 from tests.support import gil
-from tests.support.processes import kill
+from tests.support.processes import ON_WINDOWS, kill
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, current, each
+from treadle.support.system import try_lock
 
 app = App()
 
 
 def mark(file, *words):
     with file.open("a") as stream:
+        if ON_WINDOWS:  # There two appends at once can land on each other.
+            eventually(lambda: try_lock(stream.fileno()))
         stream.write(" ".join(map(str, words)) + "\n")
 
 

@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent.parent
 ON_WINDOWS = sys.platform == "win32"
 KILLED = 9 if ON_WINDOWS else -9
 """The exit status after `kill`."""
+LEASE = 5 if ON_WINDOWS else 2
+"""A short one. The keeper must load the store within it, which takes seconds under Wine."""
 QUOTE = '"' if ON_WINDOWS else "'"
 """What the shell takes around a word with a space in it."""
 
@@ -65,7 +67,7 @@ class Processes:
     def treadle(self, *arguments, **options):
         return self.python("-m", "treadle", *arguments, **options)
 
-    def worker(self, *arguments, target="tests.support.chores", lease=2):
+    def worker(self, *arguments, target="tests.support.chores", lease=LEASE):
         return self.treadle("worker", target, "--lease", lease, *arguments)
 
     def close(self):

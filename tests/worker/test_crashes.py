@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.chores import marks
-from tests.support.processes import is_alive, kill
+from tests.support.processes import LEASE, is_alive, kill
 from tests.support.waiting import eventually
 from treadle import StoreUnavailable, WorkerLost
 
@@ -171,7 +171,7 @@ def test_a_job_that_blocks_the_loop_for_several_leases_runs_once(chores, process
     workers = [processes.worker(), processes.worker()]
     started(tmp_path)
     eventually(lambda: len(chores.app.workers()) == 2, 60)
-    until = max(worker.seen_at for worker in chores.app.workers()) + timedelta(seconds=4.5)
+    until = max(worker.seen_at for worker in chores.app.workers()) + timedelta(seconds=2.25 * LEASE)
     eventually(lambda: all(worker.seen_at > until for worker in chores.app.workers()))
     (tmp_path / "go").touch()
     handle.result(30)

@@ -29,6 +29,8 @@ def overlapping(app, monkeypatch):
     watched.seen, watched.spoil = seen, lambda _: None
     monkeypatch.setattr(app.store, "exchange", watched)
     monkeypatch.setattr("treadle.worker.dispatcher.POLL", 5)  # An audit would end the flow.
+    # Until a slow keeper has loaded, each exchange would wait for the jobs, and none would overlap.
+    monkeypatch.setattr("treadle.worker.keeper.writes.KeeperWrites.warm_up", lambda _: None)
     return watched
 
 

@@ -17,15 +17,13 @@ import redis
 from tests.support import gil
 from tests.support.chores import marks
 from tests.support.postgres import PASSWORD
-from tests.support.processes import ON_WINDOWS, is_alive, kill
+from tests.support.processes import LEASE, is_alive, kill
 from tests.support.redis import RedisCluster, RedisServer
 from tests.support.waiting import eventually
 from tests.worker import hogs
 from treadle.model.time import SECOND
 from treadle.stores import open_store
 
-LEASE = 5 if ON_WINDOWS else 2
-"""The keeper loads the store within it, and under Wine imports take several times as long."""
 KEEPER = str(Path("keeper", "main.py"))
 FIND_TESTS = "import sys; sys.path.insert(0, '.')"
 one_store = pytest.mark.stores("sqlite")
