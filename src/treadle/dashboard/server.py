@@ -1,6 +1,7 @@
 """The dashboard as a server of its own."""
 
 import base64
+import errno
 import hmac
 import ipaddress
 import os
@@ -72,8 +73,9 @@ def _listen(host: str, port: int, *, public: bool) -> socket.socket:
     try:
         listener = socket.create_server(address, family=family)
     except OSError as error:
+        cause = "it is already in use" if error.errno == errno.EADDRINUSE else error.strerror
         raise UsageError(
-            f"cannot listen on {host} port {port} ({os.strerror(error.errno or 0)}); "
+            f"cannot listen on {host} port {port} ({cause}); "
             "choose another port or host, or port 0 for any free one"
         ) from None
     # asyncio sets this only on sockets of its own making. Without it a reply waits 40 ms.
