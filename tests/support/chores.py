@@ -12,16 +12,27 @@ from tests.support import gil
 from tests.support.processes import ON_WINDOWS, kill
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, current, each
-from treadle.support.system import try_lock
 
 app = App()
 
 
 def mark(file, *words):
+    line = " ".join(map(str, words)) + "\n"
+    if ON_WINDOWS:
+        append_at_once(file, line)
+        return
     with file.open("a") as stream:
-        if ON_WINDOWS:  # There two appends at once can land on each other.
-            eventually(lambda: try_lock(stream.fileno()))
-        stream.write(" ".join(map(str, words)) + "\n")
+        stream.write(line)
+
+
+def append_at_once(file, line):
+    """On Windows `open` seeks and then writes, so two appends can land on each other."""
+    import _winapi
+
+    append_only, share_all, open_always = 0x100004, 7, 4
+    handle = _winapi.CreateFile(str(file), append_only, share_all, 0, open_always, 0, 0)
+    _winapi.WriteFile(handle, line.encode())
+    _winapi.CloseHandle(handle)
 
 
 def marks(file):

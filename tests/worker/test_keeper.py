@@ -211,7 +211,7 @@ def test_a_dead_keeper_is_replaced_and_none_is_left_behind(app, caplog):
         go.wait(30)
 
     before = set(keepers())
-    with app.worker(lease=1):
+    with app.worker(lease=LEASE / 2):
         handle = wait.enqueue()
         assert running.wait(30)
         wait.using(delay=3600).enqueue()  # A job is running, so the keeper makes this write.
