@@ -5,34 +5,27 @@ import contextvars
 import os
 import subprocess
 import sys
+import threading
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.support import gil
 from tests.support.processes import ON_WINDOWS, kill
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, current, each
+from treadle.support.system import try_lock
 
 app = App()
+_turn = threading.Lock() if ON_WINDOWS else nullcontext()
 
 
 def mark(file, *words):
-    line = " ".join(map(str, words)) + "\n"
-    if ON_WINDOWS:
-        append_at_once(file, line)
-        return
-    with file.open("a") as stream:
-        stream.write(line)
-
-
-def append_at_once(file, line):
-    """On Windows `open` seeks and then writes, so two appends can land on each other."""
-    import _winapi
-
-    append_only, share_all, open_always = 0x100004, 7, 4
-    handle = _winapi.CreateFile(str(file), append_only, share_all, 0, open_always, 0, 0)
-    _winapi.WriteFile(handle, line.encode())
-    _winapi.CloseHandle(handle)
+    # On Windows two appends can land on each other, so threads and processes take turns.
+    with _turn, file.open("a") as stream:
+        if ON_WINDOWS:
+            eventually(lambda: try_lock(stream.fileno()))
+        stream.write(" ".join(map(str, words)) + "\n")
 
 
 def marks(file):

@@ -59,7 +59,7 @@ def keepers(pid=None):
 
 def is_keeper(process):
     """A zombie has no command line, and may be one."""
-    with suppress(psutil.NoSuchProcess):
+    with suppress(psutil.Error, OSError):  # On Windows, one that is starting cannot be read.
         return process.status() == "zombie" or KEEPER in " ".join(process.cmdline())
 
 
