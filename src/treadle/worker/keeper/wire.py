@@ -14,21 +14,18 @@ from treadle.model.records import Exchanged, Scope
 
 Answer: TypeAlias = tuple[Any, Exception | None]
 """What a write returned, and what it raised."""
-_PIECE = 2**20
-"""Bytes that cross at a time. Each call on the socket gives up the GIL, and beside busy jobs one
-for every large document would make the writes fall behind them."""
 
 
 class Channel:
     """One end of a socket, over which one write at a time is asked for and answered.
 
-    Messages are pickled to and from the socket a piece at a time, so that a batch of large
-    documents is never copied whole. After any error the channel is of no more use.
+    Messages are pickled straight to and from the socket, so that a batch of large documents is
+    never copied whole. After any error the channel is of no more use.
     """
 
     def __init__(self, connected: socket.socket) -> None:
         self._socket = connected
-        self._incoming = connected.makefile("rb", _PIECE)
+        self._incoming = connected.makefile("rb")
         self._scope = Scope(frozenset())
         """The last that crossed. One may have thousands of names, so only its changes are sent."""
 
@@ -66,17 +63,7 @@ class Channel:
         self._socket.close()
 
     def _send(self, message: object) -> None:
-        gathered = bytearray()
-
-        def write(part: bytes) -> None:
-            gathered.extend(part)
-            if len(gathered) >= _PIECE:
-                self._socket.sendall(gathered)
-                gathered.clear()
-
-        pickle.dump(message, SimpleNamespace(write=write))
-        if gathered:
-            self._socket.sendall(gathered)
+        pickle.dump(message, SimpleNamespace(write=self._socket.sendall))
 
     def _changes(self, scope: Scope) -> "_ScopeChanges":
         fields = zip(Scope._fields, scope, self._scope, strict=True)
