@@ -17,8 +17,8 @@ class Harm:
     child_kills: dict[tuple[int, int], float] = field(default_factory=dict)
     """By the worker and the child, when a job killed the child that it ran in."""
     freezes: list[tuple[int, float, float]] = field(default_factory=list)
-    exits: list[int] = field(default_factory=list)
-    """Those that ended by themselves after they had begun to work."""
+    exits: dict[int, int] = field(default_factory=dict)
+    """Those that ended by themselves after they had begun to work, with their statuses."""
     parents: list[int] = field(default_factory=list)
     """Those that had child processes when they were killed, in the storm or at its end."""
     outlived: list[int] = field(default_factory=list)

@@ -59,10 +59,10 @@ class Workers:
         # The journal is read second, so that it has any job that killed one of these.
         self._follow_journal()
         for pid in dead:
-            del self._workers[pid]
+            status = self._workers.pop(pid).returncode
             self._stopping.discard(pid)
             if self._has_worked(pid) and pid not in self.harm.kills:
-                self.harm.exits.append(pid)
+                self.harm.exits[pid] = status
         while len(self._workers) < self._count:
             self._start()
         if self._stopping:

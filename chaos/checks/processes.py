@@ -10,7 +10,8 @@ from treadle.client.status import Attempt
 
 
 def no_worker_ends_by_itself(seen: Evidence) -> Iterator[str]:
-    yield from (f"worker {pid} ended by itself" for pid in seen.harm.exits)
+    for pid, status in seen.harm.exits.items():
+        yield f"worker {pid} ended by itself, with status {status}"
 
 
 def no_healthy_worker_is_declared_dead(seen: Evidence) -> Iterator[str]:

@@ -356,7 +356,7 @@ def test_an_idempotency_key_has_one_job(seen, catches):
 
 def test_no_worker_ends_by_itself(seen, catches):
     says = catches(processes.no_worker_ends_by_itself)
-    seen.harm.exits.append(8)
+    seen.harm.exits[8] = 1
     assert says("worker 8 ended by itself")
 
 
