@@ -49,7 +49,7 @@ _QUEUES_KEPT = 1000
 UNWIND_TIMEOUT = 2.0
 """Seconds that stopped jobs get to unwind before they are handed back regardless."""
 _FLOWING = 32
-"""With fewer jobs in an exchange, handing them to another thread costs what it saves."""
+"""The fewest jobs that are handed to another thread to start, as handing over has a cost too."""
 
 
 class _Request(NamedTuple):
