@@ -1,7 +1,8 @@
 """The part of the data set that format 2 added: each of its features, in the middle of its work.
 
 These jobs have an app of their own, so that the jobs of format 1 stay as they were. What is to stay
-unfinished waits for a signal, for the year 2140, or in the paused queue `later`.
+unfinished waits for a signal, for a century, or in the paused queue `later`: the fixtures are opened
+years after they were made.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -25,8 +26,10 @@ from treadle.client.workers import self_report
 from treadle.jobs.remote import Pending, RemoteSpec, Returned
 from treadle.model.records import ClaimOutcome, Scope, Verdict
 from treadle.model.states import Kind
+from treadle.model.time import moment
 
 LATER = datetime(2140, 1, 1, tzinfo=UTC)
+FAR_OFF = datetime(2100, 1, 1, tzinfo=UTC)
 CENTURY = 100 * 365 * 86_400
 BACKFILLED = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -80,7 +83,7 @@ def chain(n: int) -> int:
     return add.step(add.using(queue="later").step(add.step(n)))
 
 
-@app.job(name="crawl", retry=Retry(delay=3600, jitter=0))
+@app.job(name="crawl", retry=Retry(delay=CENTURY, jitter=0))
 def crawl(pages: int) -> int:
     for page in range(current().restore(int, 0), pages):
         if page == 2 and not world["mended"]:
@@ -99,7 +102,7 @@ def crawl_all(sizes: list[int]) -> list[int]:
     name="post",
     queue="gated",
     concurrency=Concurrency(1, by="account", ordered=True),
-    retry=Retry(delay=3600, jitter=0),
+    retry=Retry(delay=CENTURY, jitter=0),
 )
 def post(account: str, entry: int) -> None:
     if not world["mended"]:
@@ -252,6 +255,7 @@ def finish(ids, *, has_events):
             jobs["emitting steps"].status().steps["crawl[1]"],
         ]
         delayed = [ids["checkpointed"], ids["first in line"], *(step.id for step in steps)]
+        assert moment(min(job.run_at for job in app.store.get(delayed))) > FAR_OFF
         app.store.wake([*delayed, ids["remote"]])
 
         results = {
