@@ -25,9 +25,10 @@ from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, State, cli, each
 from treadle.dashboard import create_dashboard
+from treadle.model.exchanges import ClaimOutcome, Scope, Verdict
 from treadle.model.failures import describe, dump_error
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, NewJob, Scope, Verdict
+from treadle.model.records import NewJob
 from treadle.model.time import DAY
 
 TARGET_MS = 300

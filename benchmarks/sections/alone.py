@@ -21,7 +21,7 @@ from benchmarks.entrants import TREADLE
 from benchmarks.sections import percentile
 from tests.support.waiting import eventually
 from treadle import State
-from treadle.model.records import ClaimOutcome, Scope, Verdict
+from treadle.model.exchanges import ClaimOutcome, Scope, Verdict
 from treadle.model.time import DAY
 
 

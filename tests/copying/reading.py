@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from treadle.model.records import Query, Scan
+from treadle.model.queries import Query, Scan
 from treadle.model.states import FINISHED
 
 KINDS = (

@@ -24,7 +24,8 @@ from tests.stores.kit import (
 from treadle import StoreUnavailable, TreadleError, UsageError
 from treadle.admin import copying
 from treadle.admin.copying import copy_store
-from treadle.model.records import DocumentChange, ProgressUpdate
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import ProgressUpdate
 from treadle.model.states import Phase
 from treadle.model.time import DAY, HOUR, SECOND
 from treadle.stores import open_store, transfer

@@ -7,7 +7,8 @@ import pytest
 
 from tests.stores import kit
 from treadle import App, Concurrency, Debounce, UsageError, current, each
-from treadle.model.records import DocumentChange, Scope
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import Scope
 from treadle.model.time import SECOND, instant, moment
 from treadle.stores import open_store
 from treadle.testing import Harness

@@ -17,8 +17,9 @@ from tests.dashboard.hosting import chromium, hosted
 from tests.support.waiting import eventually
 from treadle import App, Breaker, Concurrency, Retry, Throttle, current, each, resolve, timer
 from treadle.dashboard import create_dashboard
+from treadle.model.exchanges import ClaimOutcome, Scope, Verdict
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, NewJob, Scope, Verdict
+from treadle.model.records import NewJob
 from treadle.model.time import DAY, MINUTE, system_clock
 from treadle.stores import open_store
 

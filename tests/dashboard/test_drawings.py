@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from treadle.dashboard.drawings.charts import PERIODS, chart
 from treadle.dashboard.drawings.graph import NODE_HEIGHT, NODE_WIDTH, draw
 from treadle.dashboard.drawings.labels import shortened
-from treadle.model.records import Activity
+from treadle.model.queries import Activity
 from treadle.model.time import DAY, MINUTE
 
 

@@ -26,7 +26,7 @@ from tests.support.redis import RedisServer
 from tests.support.waiting import eventually
 from treadle import App, Concurrency, Debounce, Retry, Throttle, build, current, each
 from treadle.client.workers import self_report
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 from treadle.stores.contract import FORMAT
 
 FOLDER = Path(__file__).parent

@@ -1,8 +1,8 @@
 """The part of the data set that format 2 added: each of its features, in the middle of its work.
 
 These jobs have an app of their own, so that the jobs of format 1 stay as they were. What is to stay
-unfinished waits for a signal, for a century, or in the paused queue `later`: the fixtures are opened
-years after they were made.
+unfinished waits for a signal, for a century, or in the paused queue `later`: the fixtures are
+opened years after they were made.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -24,7 +24,7 @@ from treadle import (
 )
 from treadle.client.workers import self_report
 from treadle.jobs.remote import Pending, RemoteSpec, Returned
-from treadle.model.records import ClaimOutcome, Scope, Verdict
+from treadle.model.exchanges import ClaimOutcome, Scope, Verdict
 from treadle.model.states import Kind
 from treadle.model.time import moment
 

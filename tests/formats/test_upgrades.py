@@ -17,7 +17,8 @@ from tests.support.binaries import find_binary
 from tests.support.waiting import eventually
 from treadle import Retry, StoreUnavailable, Throttle, UsageError
 from treadle.client.workers import self_report
-from treadle.model.records import ClaimOutcome, DocumentChange, ProgressUpdate, Scope, Verdict
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import ClaimOutcome, ProgressUpdate, Scope, Verdict
 from treadle.stores.contract import FORMAT
 from treadle.stores.postgres.schema import Schema
 
@@ -204,7 +205,7 @@ def test_fields_that_a_later_release_adds_to_documents_are_ignored(app):
 
 PARKING = """
 from treadle import App, Concurrency, Throttle
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 
 app = App()
 limits = {"concurrency": Concurrency(1, by="key"), "throttle": Throttle(1, 86_400, 2, name="crm")}

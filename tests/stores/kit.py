@@ -2,19 +2,9 @@
 
 import json
 
+from treadle.model.exchanges import ClaimOutcome, Scope, Verdict
 from treadle.model.ids import step_id
-from treadle.model.records import (
-    ClaimOutcome,
-    Expansion,
-    Gate,
-    LimitChange,
-    NewJob,
-    NewStep,
-    Scope,
-    Unique,
-    Uniqueness,
-    Verdict,
-)
+from treadle.model.records import Expansion, Gate, LimitChange, NewJob, NewStep, Unique, Uniqueness
 from treadle.model.states import Kind, Phase
 from treadle.model.time import DAY, SECOND
 

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from pprint import pformat
 
-from treadle.model.records import Changed, ChangedMany, Exchanged
+from treadle.model.exchanges import Exchanged
+from treadle.model.records import Changed, ChangedMany
 
 
 class Lockstep:

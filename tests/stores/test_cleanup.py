@@ -1,7 +1,7 @@
 """Deleting, pruning and trimming."""
 
 from tests.stores.kit import counts, idempotent, ids, job, leading, states, step, trim_all
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.states import Kind
 from treadle.model.time import DAY, HOUR, SECOND
 from treadle.stores.contract import ACTIVITY_KEPT

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.stores.kit import Log, Worker, idempotent, job, slots, states
-from treadle.model.records import DocumentChange
+from treadle.model.documents import DocumentChange
 from treadle.support.errors import StoreUnavailable
 
 

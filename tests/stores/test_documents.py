@@ -3,7 +3,8 @@
 import pytest
 
 from tests.stores.kit import START, Worker, ids, job, record, states, step
-from treadle.model.records import ANY_REVISION, DocumentChange, DocumentRecord, StoredEvent
+from treadle.model.documents import ANY_REVISION, DocumentChange, DocumentRecord
+from treadle.model.records import StoredEvent
 from treadle.model.states import Phase
 from treadle.model.time import DAY, SECOND
 

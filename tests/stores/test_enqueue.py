@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.stores.kit import START, Worker, ids, job, outcome, record, slots, states
-from treadle.model.records import Claim, ProgressUpdate, Receipt, Scope, StoredEvent
+from treadle.model.exchanges import Claim, ProgressUpdate, Scope
+from treadle.model.records import Receipt, StoredEvent
 from treadle.stores.contract import CLAIM_BYTES
 
 AWKWARD = [

@@ -5,8 +5,8 @@ from queue import SimpleQueue
 import pytest
 
 from tests.stores.kit import ids, job, outcome, slots, step
+from treadle.model.exchanges import ProgressUpdate
 from treadle.model.ids import new_id
-from treadle.model.records import ProgressUpdate
 from treadle.model.time import SECOND
 from treadle.stores.contract import OUTPUT_MARK
 

@@ -3,7 +3,9 @@
 import pytest
 
 from tests.stores.kit import START, Worker, ids, job, outcome, record, slots, states, told
-from treadle.model.records import Answer, ProgressUpdate, StoredEvent, WorkerRecord
+from treadle.model.exchanges import ProgressUpdate
+from treadle.model.queries import WorkerRecord
+from treadle.model.records import Answer, StoredEvent
 from treadle.model.states import MAX_CRASHES, Reason
 from treadle.model.time import SECOND
 

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.stores.kit import START, Worker, ids, job, outcome, slots, steer, throttle
+from treadle.model.exchanges import Effect, Feedback
 from treadle.model.gates import FOREVER, UNLIMITED
-from treadle.model.records import Effect, Feedback, LimitSettings
+from treadle.model.records import LimitSettings
 from treadle.model.time import DAY, HOUR, SECOND
 from treadle.stores.constants import REOPENED
 from treadle.stores.contract import FAILURES_KEPT

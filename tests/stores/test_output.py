@@ -2,7 +2,7 @@
 
 from tests.stores.kit import Worker, job, outcome, run, step
 from tests.stores.test_races import race
-from treadle.model.records import ProgressUpdate
+from treadle.model.exchanges import ProgressUpdate
 from treadle.model.states import Phase
 from treadle.stores.contract import PAGE_BYTES
 

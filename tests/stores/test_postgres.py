@@ -32,7 +32,7 @@ from tests.support.binaries import free_port
 from tests.support.postgres import PASSWORD, USER, PgBouncer, PostgresServer
 from tests.support.waiting import eventually
 from treadle.model.ids import new_id
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.time import DAY
 from treadle.stores import listener, open_store
 from treadle.stores.contract import FORMAT

@@ -18,7 +18,9 @@ from tests.stores.kit import (
     trailing,
 )
 from tests.support.waiting import eventually
-from treadle.model.records import Effect, Feedback, LimitChange, ProgressUpdate, Query, Scan
+from treadle.model.exchanges import Effect, Feedback, ProgressUpdate
+from treadle.model.queries import Query, Scan
+from treadle.model.records import LimitChange
 from treadle.model.time import DAY, SECOND
 from treadle.stores import open_store
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.stores.kit import Worker, ids, job, outcome, slots
 from tests.support.waiting import eventually
-from treadle.model.records import QueueRecord
+from treadle.model.queries import QueueRecord
 
 
 def test_a_paused_queue_gives_nothing_until_resumed(store, worker):

@@ -22,7 +22,7 @@ from tests.stores.kit import (
     trailing,
 )
 from tests.support.waiting import eventually
-from treadle.model.records import DocumentChange
+from treadle.model.documents import DocumentChange
 from treadle.model.states import FINISHED
 from treadle.model.time import DAY
 

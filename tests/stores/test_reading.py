@@ -3,7 +3,8 @@
 import pytest
 
 from tests.stores.kit import START, counts, ids, job, slots, step
-from treadle.model.records import LEFT_OUT, Ending, Query, Scan
+from treadle.model.queries import Query, Scan
+from treadle.model.records import LEFT_OUT, Ending
 from treadle.model.time import DAY, MINUTE
 from treadle.stores.contract import MOST_AHEAD, SCAN_BYTES
 from treadle.support.errors import UsageError

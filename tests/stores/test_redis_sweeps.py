@@ -21,8 +21,9 @@ from tests.stores.kit import (
     throttle,
     trim_all,
 )
+from treadle.model.exchanges import Verdict
 from treadle.model.ids import new_id
-from treadle.model.records import Receipt, Verdict
+from treadle.model.records import Receipt
 from treadle.model.states import FINISHED
 from treadle.model.time import DAY, HOUR, SECOND
 from treadle.stores.redis import RedisStore

@@ -17,7 +17,10 @@ from tests.stores.kit import (
     told,
     trailing,
 )
-from treadle.model.records import Answer, DocumentChange, Query, StoredEvent, Verdict
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import Verdict
+from treadle.model.queries import Query
+from treadle.model.records import Answer, StoredEvent
 from treadle.model.states import Kind
 from treadle.model.time import SECOND
 

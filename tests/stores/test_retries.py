@@ -3,7 +3,8 @@
 import pytest
 
 from tests.stores.kit import START, job, record, states, step, told
-from treadle.model.records import Answer, PastAttempt, ProgressUpdate, StoredEvent
+from treadle.model.exchanges import ProgressUpdate
+from treadle.model.records import Answer, PastAttempt, StoredEvent
 from treadle.model.states import MAX_HISTORY, Reason
 from treadle.model.time import SECOND
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.stores.kit import ids, job, outcome, run, slots, states, step, told
-from treadle.model.records import Cap, Scope
+from treadle.model.exchanges import Cap, Scope
 
 NAMES = frozenset({"a", "b", "c"})
 

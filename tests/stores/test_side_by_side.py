@@ -13,20 +13,12 @@ import pytest
 from tests.stores import kit
 from tests.stores.kit import ordered, outcome, slots, throttle
 from tests.stores.lockstep import Lockstep
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import Cap, Effect, Feedback, ProgressUpdate, Scope, Verdict
 from treadle.model.gates import FOREVER, UNLIMITED, Cause
 from treadle.model.ids import new_id
-from treadle.model.records import (
-    Cap,
-    DocumentChange,
-    Effect,
-    Feedback,
-    ProgressUpdate,
-    Query,
-    Scan,
-    Scope,
-    StoredEvent,
-    Verdict,
-)
+from treadle.model.queries import Query, Scan
+from treadle.model.records import StoredEvent
 from treadle.model.states import FINISHED, RETRYING, Kind, Phase, Protection, Reason, State, passes
 from treadle.model.time import DAY, MINUTE, SECOND
 from treadle.stores import Store, open_store

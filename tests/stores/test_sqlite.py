@@ -8,7 +8,8 @@ import apsw
 import pytest
 
 from tests.stores.kit import Worker, counts, ids, job, outcome, slots, states, step, trim_all
-from treadle.model.records import Cap, Query, Scope
+from treadle.model.exchanges import Cap, Scope
+from treadle.model.queries import Query
 from treadle.model.time import DAY, SECOND
 from treadle.stores import open_store
 from treadle.stores.sqlite import cleanup, database

@@ -3,7 +3,7 @@
 import math
 from types import SimpleNamespace
 
-from treadle.model.records import Exchanged
+from treadle.model.exchanges import Exchanged
 from treadle.worker.pace import Pace
 
 JOB = SimpleNamespace(parent=None, expansion_id=None)

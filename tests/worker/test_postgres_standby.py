@@ -9,8 +9,8 @@ from tests.stores.kit import job
 from tests.support.postgres import PgBouncer
 from tests.support.waiting import eventually
 from treadle import App
+from treadle.model.exchanges import Scope
 from treadle.model.ids import new_id
-from treadle.model.records import Scope
 from treadle.stores import open_store
 from treadle.worker import pace
 

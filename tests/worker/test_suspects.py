@@ -11,7 +11,7 @@ from tests.support.chores import hold, marks
 from tests.support.processes import kill
 from tests.support.waiting import eventually
 from treadle import JobCancelled, WorkerLost
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 from treadle.model.time import SECOND
 
 TARGET = "tests.support.suspects"

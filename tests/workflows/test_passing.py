@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr
 
 from tests.support.waiting import eventually
 from treadle import Retry, StepFailed, each, resolve
-from treadle.model.records import ClaimOutcome, StoredEvent, Verdict
+from treadle.model.exchanges import ClaimOutcome, Verdict
+from treadle.model.records import StoredEvent
 from treadle.serialization.copying import Uncopyable, copier
 from treadle.workflows.inputs import _just_stored
 

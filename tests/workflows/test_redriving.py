@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from treadle import current
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 from treadle.model.time import micros, system_clock
 from treadle.stores import open_store
 from treadle.testing import Harness

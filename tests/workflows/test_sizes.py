@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, SecretStr
 import treadle
 from treadle import StepFailed, UsageError, build, each
 from treadle.dashboard.pages.rows import brief
-from treadle.model.records import Query
+from treadle.model.queries import Query
 
 KIB = 2**10
 SIZE, PIECE, COPY, MOST = 20 * KIB, 64 * KIB, 100 * KIB, 1024 * KIB

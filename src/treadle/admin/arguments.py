@@ -12,7 +12,8 @@ from pydantic_core import from_json, to_json
 
 from treadle.client.status import stored_arguments
 from treadle.jobs.parameter_defaults import declared_defaults, digest_of
-from treadle.model.records import Candidate, Document
+from treadle.model.queries import Candidate
+from treadle.model.records import Document
 from treadle.model.states import Kind, Phase, State
 from treadle.serialization.tags import tagged, untagged
 from treadle.stores import Store

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from treadle.events.bus import announce
-from treadle.model.records import Count, Query, Record
+from treadle.model.queries import Count, Query
+from treadle.model.records import Record
 from treadle.model.states import RETRYING, State
 from treadle.model.time import Micros
 from treadle.stores import Store

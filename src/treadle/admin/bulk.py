@@ -9,7 +9,8 @@ from treadle.admin.selection import Selection, job_query
 from treadle.events.bus import announce
 from treadle.model.failures import cancel_reason
 from treadle.model.ids import new_id
-from treadle.model.records import Answer, Candidate, ChangedMany, Scan
+from treadle.model.queries import Candidate, Scan
+from treadle.model.records import Answer, ChangedMany
 from treadle.model.states import FINISHED, REDRIVABLE, Phase, State, shown_state
 from treadle.stores import Store
 from treadle.support.errors import UsageError

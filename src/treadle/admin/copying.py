@@ -15,7 +15,8 @@ from typing import Any, TypeAlias
 from pydantic_core import to_json
 
 from treadle.admin.undelivered import copy_undelivered
-from treadle.model.records import Count, DocumentChange, QueueRecord, WorkerRecord
+from treadle.model.documents import DocumentChange
+from treadle.model.queries import Count, QueueRecord, WorkerRecord
 from treadle.model.time import SECOND, Micros, spoken
 from treadle.signals.stored import SIGNAL, Wait
 from treadle.stores import Store

@@ -11,7 +11,7 @@ from treadle.admin.matching import last_error
 from treadle.admin.selection import Selection
 from treadle.client.abridging import get_abridged, largest_among
 from treadle.client.status import Status, status_of
-from treadle.model.records import Candidate, Listing
+from treadle.model.queries import Candidate, Listing
 from treadle.model.states import State
 from treadle.stores import Store
 

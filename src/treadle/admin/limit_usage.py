@@ -23,7 +23,8 @@ from treadle.model.gates import (
     key_value,
     split_target,
 )
-from treadle.model.records import Gate, LimitSettings, Query
+from treadle.model.queries import Query
+from treadle.model.records import Gate, LimitSettings
 from treadle.model.states import ATTEMPT_PHASES, State
 from treadle.model.time import SECOND, Micros
 from treadle.stores import Store

@@ -12,7 +12,8 @@ from treadle.jobs import keys
 from treadle.jobs.options import load_stored
 from treadle.model.failures import error_of
 from treadle.model.gates import escaped
-from treadle.model.records import Candidate, Document
+from treadle.model.queries import Candidate
+from treadle.model.records import Document
 from treadle.model.states import Reason
 from treadle.serialization.values import SECRETS
 from treadle.stores import Store

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from treadle.admin.limit_usage import paused_jobs
 from treadle.events.bus import announce
-from treadle.model.records import Count
+from treadle.model.queries import Count
 from treadle.model.states import RETRYING, State, shown_state
 from treadle.model.time import Duration
 from treadle.runtime.context import Context

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from treadle.admin.matching import TESTS, Test
-from treadle.model.records import Candidate, Query, Scan
+from treadle.model.queries import Candidate, Query, Scan
 from treadle.model.states import State, stored_states
 from treadle.model.time import Micros, instant, micros
 from treadle.stores import Store

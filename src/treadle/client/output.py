@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from treadle.model.records import Ending, OutputRow, Record
+from treadle.model.queries import OutputRow
+from treadle.model.records import Ending, Record
 from treadle.model.states import Kind, State
 from treadle.model.time import SECOND
 from treadle.runtime.waiting import Wait

@@ -13,9 +13,11 @@ from pydantic_core import from_json
 from treadle.client.abridging import get_abridged, is_abridged, read_again, with_plan
 from treadle.client.output import Output, last_outputs
 from treadle.jobs.spec import Spec
+from treadle.model.exchanges import Verdict
 from treadle.model.failures import error_of
 from treadle.model.ids import step_id
-from treadle.model.records import LEFT_OUT, Candidate, Document, PastAttempt, Record, Verdict
+from treadle.model.queries import Candidate
+from treadle.model.records import LEFT_OUT, Document, PastAttempt, Record
 from treadle.model.states import REDRIVABLE, Kind, Phase, Reason, State, shown_state
 from treadle.model.time import Micros, moment
 from treadle.runtime.checkpoints import stored_checkpoint

@@ -13,7 +13,8 @@ from treadle.jobs.timer import TIMER
 from treadle.model.failures import error_of
 from treadle.model.gates import FOREVER, Cause, GateKey, Steering, is_breaker, targets_of
 from treadle.model.ids import expansion_of, step_id
-from treadle.model.records import Gate, GateRecord, Record
+from treadle.model.queries import GateRecord
+from treadle.model.records import Gate, Record
 from treadle.model.states import (
     ATTEMPT_PHASES,
     FINISHED,

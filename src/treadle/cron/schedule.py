@@ -17,8 +17,9 @@ from treadle.cron.expression import Timing, parse, parse_stored
 from treadle.events.logs import logger
 from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
+from treadle.model.documents import DocumentChange, DocumentRecord
 from treadle.model.ids import new_id
-from treadle.model.records import DocumentChange, DocumentRecord, Gate, NewJob, StoredEvent
+from treadle.model.records import Gate, NewJob, StoredEvent
 from treadle.model.states import FINISHED, REDRIVABLE
 from treadle.model.time import Micros, moment
 from treadle.support.documents import as_json, load_document

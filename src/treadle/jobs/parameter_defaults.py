@@ -11,8 +11,8 @@ from pydantic_core import from_json
 
 from treadle.jobs.keys import digest, spelled
 from treadle.jobs.spec import Spec, without_each
+from treadle.model.documents import ANY_REVISION, DocumentChange
 from treadle.model.ids import new_id
-from treadle.model.records import ANY_REVISION, DocumentChange
 from treadle.stores import Store
 from treadle.support.documents import as_json
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 from treadle.jobs.options import JobOptions, Stored
 from treadle.jobs.spec import Spec
-from treadle.model.records import Claim, Record
+from treadle.model.exchanges import Claim
+from treadle.model.records import Record
 from treadle.model.states import FINISHED, Kind, Phase, Protection
 from treadle.serialization.signature import Arguments
 from treadle.stores import Store

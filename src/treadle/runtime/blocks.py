@@ -10,8 +10,9 @@ from contextvars import ContextVar
 from typing import Self, TypeAlias
 
 from treadle.jobs.keys import key as gate_key
+from treadle.model.exchanges import Claim
 from treadle.model.ids import new_id
-from treadle.model.records import Claim, Gate
+from treadle.model.records import Gate
 from treadle.runtime.waiting import refuse_on_worker_loop
 from treadle.stores import Store
 from treadle.support.errors import JobCancelled, StoreUnavailable, UsageError

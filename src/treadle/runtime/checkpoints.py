@@ -9,8 +9,10 @@ from typing import Any
 from pydantic_core import from_json
 
 from treadle.events.logs import logger
+from treadle.model.documents import ANY_REVISION, DocumentChange
+from treadle.model.exchanges import Claim
 from treadle.model.ids import new_id
-from treadle.model.records import ANY_REVISION, Claim, Document, DocumentChange
+from treadle.model.records import Document
 from treadle.model.states import SUSPECT_FROM
 from treadle.runtime.running import RunningJob
 from treadle.runtime.waiting import Wait

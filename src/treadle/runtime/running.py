@@ -13,7 +13,8 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json
 
-from treadle.model.records import Claim, Document, ProgressUpdate
+from treadle.model.exchanges import Claim, ProgressUpdate
+from treadle.model.records import Document
 from treadle.serialization.output import MAX_OUTPUT
 from treadle.stores import Store
 from treadle.support.documents import as_json, load_document

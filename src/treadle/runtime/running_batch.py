@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from treadle.jobs.keys import digest
 from treadle.jobs.options import dump_stored, load_stored
-from treadle.model.records import ProgressUpdate
+from treadle.model.exchanges import ProgressUpdate
 from treadle.runtime.running import Progress, RunningJob
 
 

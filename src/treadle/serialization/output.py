@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from treadle.model.records import Claim, Document
+from treadle.model.exchanges import Claim
+from treadle.model.records import Document
 from treadle.serialization.values import Unfit, check_storable
 from treadle.support.errors import InvalidArguments
 from treadle.support.text import clipped

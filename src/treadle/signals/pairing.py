@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.events.bus import announce
-from treadle.model.records import DocumentChange, DocumentRecord, StoredEvent
+from treadle.model.documents import DocumentChange, DocumentRecord
+from treadle.model.records import StoredEvent
 from treadle.model.states import FINISHED, Kind, State
 from treadle.signals.names import step_name
 from treadle.signals.stored import SIGNAL, Channel, Send, Wait, removal

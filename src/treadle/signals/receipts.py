@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from treadle.model.records import DocumentChange, DocumentRecord
+from treadle.model.documents import DocumentChange, DocumentRecord
 from treadle.model.time import Micros
 from treadle.signals.pairing import pair
 from treadle.signals.stored import RECEIPT, SIGNAL, Receipt, Wait, removal

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from treadle.model.documents import ANY_REVISION, DocumentChange
+from treadle.model.exchanges import Claim
 from treadle.model.ids import new_id, step_id
-from treadle.model.records import ANY_REVISION, Claim, DocumentChange, Ending
+from treadle.model.records import Ending
 from treadle.model.states import Kind, State
 from treadle.model.time import DAY
 from treadle.signals.names import is_signal

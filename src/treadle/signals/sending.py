@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from treadle.jobs.keys import digest
-from treadle.model.records import Document, DocumentChange
+from treadle.model.documents import DocumentChange
+from treadle.model.records import Document
 from treadle.model.time import DAY, HOUR, Micros
 from treadle.signals.pairing import firsts, give, is_late, pair
 from treadle.signals.stored import Channel, Receipt, Send, Wait

@@ -7,7 +7,7 @@ finishes it from outside. Anything may wake it early, so each claim looks at whe
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from treadle.model.records import Claim, ClaimOutcome, Verdict
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
 from treadle.model.states import State
 from treadle.model.time import LONGEST, SECOND, Micros, micros, spoken
 from treadle.signals.borrowing import borrow

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from treadle.jobs.keys import digest
+from treadle.model.documents import ANY_REVISION, DocumentChange, DocumentRecord
 from treadle.model.ids import new_id
-from treadle.model.records import ANY_REVISION, Document, DocumentChange, DocumentRecord
+from treadle.model.records import Document
 from treadle.model.time import Micros
 from treadle.support.documents import as_json, load_document
 

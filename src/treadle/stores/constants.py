@@ -7,23 +7,18 @@ Records cross to a store as JSON arrays, so code asks for a position by its fiel
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from treadle.model.documents import ANY_REVISION, DocumentChange
+from treadle.model.exchanges import Cap, ClaimOutcome, Effect, Feedback, ProgressUpdate
 from treadle.model.gates import FOREVER, LIMIT_KINDS, Cause
 from treadle.model.records import (
-    ANY_REVISION,
     LEFT_OUT,
     Answer,
-    Cap,
-    ClaimOutcome,
-    DocumentChange,
-    Effect,
     Expansion,
-    Feedback,
     Gate,
     LimitChange,
     NewJob,
     NewStep,
     PastAttempt,
-    ProgressUpdate,
     Unique,
 )
 from treadle.model.states import (

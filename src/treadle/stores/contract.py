@@ -59,39 +59,37 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import Event
 from typing import Any, TypeAlias
 
-from treadle.model.records import (
+from treadle.model.documents import DocumentChange, DocumentRecord
+from treadle.model.exchanges import ClaimOutcome, Exchanged, ProgressUpdate, Scope
+from treadle.model.queries import (
     Activity,
-    Answer,
     Backlog,
-    Changed,
-    ChangedMany,
-    ClaimOutcome,
-    Clue,
     Count,
-    Document,
-    DocumentChange,
-    DocumentRecord,
-    Ending,
-    EventEntry,
-    Exchanged,
-    Gate,
     GateRecord,
-    LimitChange,
-    LimitSettings,
     Listing,
     NameActivity,
-    NewJob,
     OutputRow,
-    ProgressUpdate,
     Query,
     QueueRecord,
-    Receipt,
-    Record,
     Scan,
     Scanned,
-    Scope,
-    StoredEvent,
     WorkerRecord,
+)
+from treadle.model.records import (
+    Answer,
+    Changed,
+    ChangedMany,
+    Clue,
+    Document,
+    Ending,
+    EventEntry,
+    Gate,
+    LimitChange,
+    LimitSettings,
+    NewJob,
+    Receipt,
+    Record,
+    StoredEvent,
 )
 from treadle.model.states import Reason
 from treadle.model.time import DAY, HOUR, Micros

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
-from treadle.model.records import ClaimOutcome, EventEntry, Expansion, NewJob, Receipt, StoredEvent
+from treadle.model.exchanges import ClaimOutcome
+from treadle.model.records import EventEntry, Expansion, NewJob, Receipt, StoredEvent
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT
 from treadle.stores.transfer import TICKETS

@@ -14,14 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from treadle.model.records import (
-    Document,
-    Gate,
-    NameActivity,
-    PastAttempt,
-    StoredEvent,
-    Unique,
-)
+from treadle.model.queries import NameActivity
+from treadle.model.records import Document, Gate, PastAttempt, StoredEvent, Unique
 from treadle.model.time import Micros
 from treadle.support.documents import load_fields
 

@@ -12,7 +12,7 @@ from treadle.app.app import App
 from treadle.app.job import Job
 from treadle.client.status import Status, status_of
 from treadle.events import bus
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.states import State
 from treadle.model.time import Duration, instant, micros, moment, system_clock
 from treadle.runtime.watcher import UNATTENDED, release

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from treadle.app.app import App
 from treadle.client.workers import self_report
-from treadle.model.records import Claim, Scope
+from treadle.model.exchanges import Claim, Scope
 from treadle.model.states import FINISHED, Phase
 from treadle.model.time import DAY, SECOND, Micros, instant, moment
 from treadle.stores import Store

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from treadle.events.selector import Selector, callback_selector
+from treadle.model.documents import DocumentChange
 from treadle.model.ids import new_id
-from treadle.model.records import DocumentChange, NewJob
+from treadle.model.records import NewJob
 from treadle.model.time import Micros
 from treadle.stores import Store
 from treadle.support.documents import as_json, load_document

@@ -5,7 +5,7 @@ import math
 from treadle.client.workers import live_workers
 from treadle.events.event import split_callback_name
 from treadle.events.logs import logger
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.states import FINISHED, RETRYING, State
 from treadle.model.time import MINUTE, SECOND, Micros
 from treadle.stores import Store

@@ -6,7 +6,7 @@ from treadle.client.workers import live_workers
 from treadle.events.logs import logger
 from treadle.jobs.aliases import aliased_by
 from treadle.jobs.spec import without_each
-from treadle.model.records import Count
+from treadle.model.queries import Count
 from treadle.runtime.registry import Registry
 from treadle.stores import Store
 from treadle.worker.service import Service

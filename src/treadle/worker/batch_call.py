@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from treadle.jobs.batches import BatchSpec
-from treadle.model.records import ClaimOutcome, Verdict
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.states import Phase
 from treadle.runtime.running_batch import RunningBatch
 from treadle.serialization.signature import Arguments, AsCalled

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from treadle.jobs.batches import BatchSpec
-from treadle.model.records import Cap
+from treadle.model.exchanges import Cap
 from treadle.model.states import SUSPECT_FROM
 from treadle.runtime.registry import Registry
 from treadle.worker.batch_call import BatchCall, is_item

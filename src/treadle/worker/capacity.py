@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from treadle.model.records import Cap, Claim, Scope
+from treadle.model.exchanges import Cap, Claim, Scope
 from treadle.runtime.registry import Registry
 from treadle.worker.execution import Execution
 from treadle.worker.executors import Executors

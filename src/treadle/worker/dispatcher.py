@@ -10,14 +10,8 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from treadle.model.records import (
-    Claim,
-    ClaimOutcome,
-    Exchanged,
-    Scope,
-    StoredEvent,
-    Verdict,
-)
+from treadle.model.exchanges import Claim, ClaimOutcome, Exchanged, Scope, Verdict
+from treadle.model.records import StoredEvent
 from treadle.model.states import ATTEMPT_PHASES
 from treadle.model.time import SECOND
 from treadle.runtime.companions import Companion

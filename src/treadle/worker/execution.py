@@ -12,8 +12,8 @@ from pydantic_core import from_json
 from treadle.events.logs import logger
 from treadle.jobs.options import as_called, load_stored, stored_retries
 from treadle.jobs.remote import RemoteSpec
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
 from treadle.model.failures import describe, dump_error, stand_in
-from treadle.model.records import Claim, ClaimOutcome, Verdict
 from treadle.model.retry import aborts, next_wait, snooze_delay
 from treadle.model.states import SUSPECT_FROM, Kind, Phase
 from treadle.model.time import SECOND, micros

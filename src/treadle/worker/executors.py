@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from treadle.events.logs import Raised, logger
-from treadle.model.records import ClaimOutcome, Verdict
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.signals.names import is_signal
 from treadle.worker.ambient import Ambient
 from treadle.worker.batch_call import BatchCall, as_one

@@ -2,7 +2,7 @@
 
 from treadle.events.logs import logger
 from treadle.jobs.spec import Spec
-from treadle.model.records import Effect, Feedback
+from treadle.model.exchanges import Effect, Feedback
 from treadle.model.retry import key_snooze_of
 from treadle.model.time import micros
 from treadle.support.errors import ErrorInfo

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from treadle.events.logs import logger
+from treadle.model.exchanges import ClaimOutcome, ProgressUpdate, Verdict
 from treadle.model.failures import describe, dump_error
-from treadle.model.records import ClaimOutcome, ProgressUpdate, Verdict
 from treadle.support.errors import StoreFull, StoreUnavailable
 
 GIVE_UP_AFTER = 20.0

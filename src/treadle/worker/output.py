@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from treadle.events.logs import logger
-from treadle.model.records import Claim, ClaimOutcome, ProgressUpdate
+from treadle.model.exchanges import Claim, ClaimOutcome, ProgressUpdate
 from treadle.serialization.output import dump_row
 from treadle.support.errors import StoreUnavailable
 

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 
-from treadle.model.records import Claim, Exchanged
+from treadle.model.exchanges import Claim, Exchanged
 from treadle.stores.contract import Standby
 
 IDLE_POLL = 0.2

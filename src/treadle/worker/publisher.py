@@ -8,8 +8,9 @@ from treadle.events.bus import events_of, publish, subscribed_types, wanted_type
 from treadle.events.callbacks import Listener
 from treadle.events.event import ROUTINE, Event
 from treadle.events.logs import Errors, log_failure
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.failures import load_error
-from treadle.model.records import ClaimOutcome, StoredEvent, Verdict
+from treadle.model.records import StoredEvent
 from treadle.model.states import Kind
 from treadle.model.time import SECOND
 from treadle.runtime.registry import Registry

@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 
 from treadle.events.logs import logger
 from treadle.jobs.spec import Spec
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, Verdict
 from treadle.model.states import MAX_CRASHES, SUSPECT_FROM, Phase, Reason
 from treadle.runtime.registry import Registry
 from treadle.stores import Store

@@ -19,9 +19,10 @@ from treadle.jobs.remote import (
     RemoteSpec,
     Returned,
 )
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.failures import describe, stand_in
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, Expansion, Verdict
+from treadle.model.records import Expansion
 from treadle.model.retry import aborts
 from treadle.model.states import Phase
 from treadle.model.time import LONGEST, MINUTE, SECOND, Micros, doubling, micros

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from treadle.client.workers import GIL_ADVICE
 from treadle.events.logs import logger
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 from treadle.model.states import Kind
 from treadle.model.time import spoken
 from treadle.runtime.registry import Registry

@@ -14,8 +14,10 @@ from treadle.client.workers import self_report
 from treadle.cron.schedule import Definition
 from treadle.events import bus
 from treadle.events.logs import logger
+from treadle.model.exchanges import Scope
 from treadle.model.ids import new_id
-from treadle.model.records import Count, Document, Scope
+from treadle.model.queries import Count
+from treadle.model.records import Document
 from treadle.model.time import SECOND, Duration, micros, seconds
 from treadle.runtime.companions import Station
 from treadle.runtime.registry import Registry

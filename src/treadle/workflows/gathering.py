@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from treadle.jobs.spec import Spec
-from treadle.model.records import Claim, ClaimOutcome, Document, Ending, Verdict
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
+from treadle.model.records import Document, Ending
 from treadle.model.states import Reason, State
 from treadle.serialization.codec import MAX_WRITE, check_size
 from treadle.serialization.values import Unfit

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from treadle.model.exchanges import Claim, ClaimOutcome
 from treadle.model.ids import expansion_of, step_id
-from treadle.model.records import Claim, ClaimOutcome, Ending, StoredEvent
+from treadle.model.records import Ending, StoredEvent
 from treadle.model.states import Kind, Phase, State
 from treadle.stores import Store
 from treadle.workflows.cache import Cache

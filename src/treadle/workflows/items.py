@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from pydantic_core import from_json
 
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
 from treadle.model.failures import dump_error
-from treadle.model.records import Claim, ClaimOutcome, Ending, Expansion, Record, Verdict
+from treadle.model.records import Ending, Expansion, Record
 from treadle.model.states import REDRIVABLE, Phase, Reason, State
 from treadle.stores import Store
 from treadle.workflows.failures import failed_to_undo, has_failed, innermost

@@ -7,7 +7,8 @@ unfinished there must not pass for one that gave no result.
 
 from collections.abc import Iterable
 
-from treadle.model.records import Claim, Record
+from treadle.model.exchanges import Claim
+from treadle.model.records import Record
 from treadle.model.states import FINISHED, State
 from treadle.stores import Store
 from treadle.support.errors import StoreUnavailable

@@ -15,18 +15,10 @@ from pydantic_core import to_json
 from treadle.jobs.options import Stored, load_stored
 from treadle.jobs.spec import Spec
 from treadle.jobs.timer import TIMER
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
 from treadle.model.gates import UNLIMITED
 from treadle.model.ids import new_id, step_id
-from treadle.model.records import (
-    Claim,
-    ClaimOutcome,
-    Document,
-    Expansion,
-    Gate,
-    NewJob,
-    NewStep,
-    Verdict,
-)
+from treadle.model.records import Document, Expansion, Gate, NewJob, NewStep
 from treadle.model.states import Kind, Phase
 from treadle.model.time import Micros, micros
 from treadle.serialization.codec import MAX_WRITE, check_size

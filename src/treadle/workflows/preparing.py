@@ -7,18 +7,9 @@ from treadle.jobs.keys import key
 from treadle.jobs.options import Stored, dump_stored, load_stored
 from treadle.jobs.spec import Spec
 from treadle.jobs.timer import TIMER
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
 from treadle.model.ids import expansion_of, new_id, step_id
-from treadle.model.records import (
-    Claim,
-    ClaimOutcome,
-    Document,
-    Ending,
-    Expansion,
-    Gate,
-    NewJob,
-    NewStep,
-    Verdict,
-)
+from treadle.model.records import Document, Ending, Expansion, Gate, NewJob, NewStep
 from treadle.model.states import Kind, Phase, Reason
 from treadle.model.time import Micros, instant, micros
 from treadle.serialization.codec import MAX_WRITE, check_size

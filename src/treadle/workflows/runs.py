@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from treadle.jobs.options import load_stored
 from treadle.jobs.spec import Spec
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.failures import describe, dump_error, error_of, is_a, load_error
-from treadle.model.records import ClaimOutcome, Ending, Expansion, NewStep, Record, Verdict
+from treadle.model.records import Ending, Expansion, NewStep, Record
 from treadle.model.retry import aborts, snooze_delay
 from treadle.model.states import FINISHED, MAX_CRASHES, Kind, Phase, Reason, State
 from treadle.model.time import SECOND, Micros, doubling

@@ -7,7 +7,7 @@ from functools import partial
 from pydantic_core import from_json
 
 from treadle.jobs.spec import Spec
-from treadle.model.records import Claim
+from treadle.model.exchanges import Claim
 from treadle.model.states import Kind
 from treadle.serialization.copying import Copier, Uncopyable, copier, lookup_copier
 from treadle.serialization.signature import Arguments

@@ -17,8 +17,10 @@ from treadle.contrib.bullmq.routes import Route
 from treadle.contrib.bullmq.wire import Wire
 from treadle.jobs.options import JobOptions
 from treadle.jobs.remote import Cancelled, Failed, Look, Pending, RemoteSpec, Returned
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import Claim
 from treadle.model.ids import new_id
-from treadle.model.records import Claim, Document, DocumentChange
+from treadle.model.records import Document
 from treadle.runtime.running import KEPT_LINES
 from treadle.serialization.codec import MAX_VALUE
 from treadle.serialization.signature import Arguments, Signature

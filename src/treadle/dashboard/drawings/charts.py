@@ -5,7 +5,7 @@ from datetime import datetime
 from itertools import count
 from typing import NamedTuple
 
-from treadle.model.records import Activity
+from treadle.model.queries import Activity
 from treadle.model.time import HOUR, MINUTE, Micros, moment
 
 

@@ -15,7 +15,7 @@ from treadle.client.why import Why, explain
 from treadle.client.workers import WorkerInfo
 from treadle.jobs.spec import without_each
 from treadle.model.gates import FOREVER, split_target
-from treadle.model.records import Candidate, Count, Query
+from treadle.model.queries import Candidate, Count, Query
 from treadle.model.states import Kind, State
 from treadle.model.time import moment
 from treadle.stores import Store

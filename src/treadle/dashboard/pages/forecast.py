@@ -9,7 +9,7 @@ from typing import NamedTuple
 from treadle.admin.limit_usage import Limit
 from treadle.jobs.keys import as_typed
 from treadle.model.gates import GateKey
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.states import State
 from treadle.model.time import LONGEST, SECOND
 from treadle.stores import Store

@@ -19,7 +19,8 @@ from treadle.dashboard.pages.names import last_hour, name_rows
 from treadle.dashboard.pages.rows import PAGE_SIZE, brief, given_state
 from treadle.dashboard.rendering import View
 from treadle.jobs.options import load_stored
-from treadle.model.records import Count, Record
+from treadle.model.queries import Count
+from treadle.model.records import Record
 from treadle.model.states import State, shown_state
 from treadle.model.time import moment
 from treadle.stores import Store

@@ -14,7 +14,7 @@ from treadle.dashboard.pages.rows import PAGE_SIZE, Pager
 from treadle.dashboard.rendering import View
 from treadle.jobs.keys import as_typed
 from treadle.model.gates import LIMIT_KINDS, GateKey
-from treadle.model.records import GateRecord
+from treadle.model.queries import GateRecord
 from treadle.model.states import State
 from treadle.model.time import moment
 from treadle.support.text import suggestion

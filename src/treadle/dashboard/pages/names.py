@@ -12,7 +12,7 @@ from treadle.app.app import App
 from treadle.dashboard.addresses import given
 from treadle.dashboard.pages.rows import Pager
 from treadle.dashboard.rendering import View
-from treadle.model.records import Query
+from treadle.model.queries import Query
 from treadle.model.states import State
 from treadle.model.time import HOUR, MINUTE, Micros
 from treadle.stores import Store

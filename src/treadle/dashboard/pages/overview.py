@@ -16,7 +16,7 @@ from treadle.dashboard.pages.alerts import alerts, true_counts
 from treadle.dashboard.pages.names import last_hour, name_rows
 from treadle.dashboard.pages.rows import Pager, brief
 from treadle.dashboard.rendering import View
-from treadle.model.records import Count
+from treadle.model.queries import Count
 from treadle.model.states import State, shown_state
 from treadle.model.time import moment
 from treadle.stores import Store

@@ -10,16 +10,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from treadle.model.records import (
-    Claim,
-    ClaimOutcome,
-    Document,
-    Ending,
-    Expansion,
-    NewJob,
-    StoredEvent,
-    Verdict,
-)
+from treadle.model.exchanges import Claim, ClaimOutcome, Verdict
+from treadle.model.records import Document, Ending, Expansion, NewJob, StoredEvent
 from treadle.stores.postgres.wire import MOST_PACKED, SEPARATOR, cut, encode, pack
 from treadle.stores.support import dependents_of, short_success
 

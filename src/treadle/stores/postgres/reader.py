@@ -4,29 +4,23 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from treadle.model.records import (
+from treadle.model.documents import DocumentRecord
+from treadle.model.queries import (
     Activity,
     Backlog,
     Candidate,
-    Clue,
     Count,
-    DocumentRecord,
-    Ending,
-    EventEntry,
-    Gate,
     GateRecord,
-    LimitSettings,
     Listing,
     NameActivity,
     OutputRow,
-    PastAttempt,
     Query,
     QueueRecord,
-    Record,
     Scan,
     Scanned,
     WorkerRecord,
 )
+from treadle.model.records import Clue, Ending, EventEntry, Gate, LimitSettings, PastAttempt, Record
 from treadle.model.time import Micros
 from treadle.stores.contract import Store
 from treadle.stores.postgres.database import Database

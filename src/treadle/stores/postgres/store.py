@@ -9,19 +9,16 @@ from threading import Event
 from time import monotonic_ns
 from typing import Any
 
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import ClaimOutcome, Exchanged, ProgressUpdate, Scope
 from treadle.model.records import (
     Answer,
     ChangedMany,
-    ClaimOutcome,
     Document,
-    DocumentChange,
-    Exchanged,
     Gate,
     LimitChange,
     NewJob,
-    ProgressUpdate,
     Receipt,
-    Scope,
     StoredEvent,
 )
 from treadle.model.time import Micros

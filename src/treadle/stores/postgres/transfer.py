@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
-from treadle.model.records import NameActivity
+from treadle.model.queries import NameActivity
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT
 from treadle.stores.postgres.database import Database

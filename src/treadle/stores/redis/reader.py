@@ -11,30 +11,24 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from treadle.model.documents import DocumentRecord
 from treadle.model.ids import step_id
-from treadle.model.records import (
+from treadle.model.queries import (
     Activity,
     Backlog,
     Candidate,
-    Clue,
     Count,
-    DocumentRecord,
-    Ending,
-    EventEntry,
-    Gate,
     GateRecord,
-    LimitSettings,
     Listing,
     NameActivity,
     OutputRow,
-    PastAttempt,
     Query,
     QueueRecord,
-    Record,
     Scan,
     Scanned,
     WorkerRecord,
 )
+from treadle.model.records import Clue, Ending, EventEntry, Gate, LimitSettings, PastAttempt, Record
 from treadle.model.states import State
 from treadle.model.time import Micros
 from treadle.stores.contract import MOST_AHEAD, Store

@@ -5,7 +5,8 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
-from treadle.model.records import Claim, StoredEvent
+from treadle.model.exchanges import Claim
+from treadle.model.records import StoredEvent
 from treadle.model.states import Kind
 
 _RUN_AT, _PAYLOAD = map(Claim._fields.index, ("run_at", "payload"))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from treadle.model.exchanges import Scope
 from treadle.model.ids import new_id
-from treadle.model.records import Scope
 
 _MANY_NAMES = 100
 

@@ -12,19 +12,16 @@ from threading import Event
 from typing import Any
 
 from treadle.events.logs import logger
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import ClaimOutcome, Exchanged, ProgressUpdate, Scope
 from treadle.model.records import (
     Answer,
     ChangedMany,
-    ClaimOutcome,
     Document,
-    DocumentChange,
-    Exchanged,
     Gate,
     LimitChange,
     NewJob,
-    ProgressUpdate,
     Receipt,
-    Scope,
     StoredEvent,
 )
 from treadle.model.time import MINUTE, Micros

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from treadle.model.records import NameActivity
+from treadle.model.queries import NameActivity
 from treadle.model.states import RETRYING, Phase, State
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.ids import new_id
-from treadle.model.records import ClaimOutcome, Document, NewJob, Verdict
+from treadle.model.records import Document, NewJob
 from treadle.model.states import Protection
 from treadle.stores.redis.refusals import OutOfMemory
 from treadle.stores.redis.server import Server

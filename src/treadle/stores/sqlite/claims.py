@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 
-from treadle.model.records import Claim, Scope
+from treadle.model.exchanges import Claim, Scope
 from treadle.model.states import ATTEMPT_PHASES, State
 from treadle.stores.contract import CLAIM_BYTES, TURNS
 from treadle.stores.sqlite.lanes import Lanes

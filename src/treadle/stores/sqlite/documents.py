@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle.model.records import ANY_REVISION, DocumentChange
+from treadle.model.documents import ANY_REVISION, DocumentChange
 from treadle.model.states import Phase, State
 from treadle.stores.sqlite.enqueue import enqueue
 from treadle.stores.sqlite.lifecycle import Lifecycle

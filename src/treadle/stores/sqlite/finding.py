@@ -4,7 +4,7 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import Any
 
-from treadle.model.records import Candidate, Query, Scan, Scanned
+from treadle.model.queries import Candidate, Query, Scan, Scanned
 from treadle.stores.contract import SCAN_BYTES
 from treadle.stores.sqlite.statements import Session
 from treadle.stores.support import position_of

@@ -10,14 +10,7 @@ from typing import Any, TypeAlias
 from pydantic_core import from_json
 
 from treadle.model.ids import expansion_of, step_id
-from treadle.model.records import (
-    Document,
-    Gate,
-    NewJob,
-    NewStep,
-    PastAttempt,
-    StoredEvent,
-)
+from treadle.model.records import Document, Gate, NewJob, NewStep, PastAttempt, StoredEvent
 from treadle.model.states import ATTEMPT_PHASES, RETRYING, Phase, State
 from treadle.model.time import Micros
 from treadle.stores.constants import BATCH

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from treadle.model.exchanges import ClaimOutcome, ProgressUpdate, Verdict
 from treadle.model.ids import step_id
-from treadle.model.records import ClaimOutcome, Document, Expansion, ProgressUpdate, Verdict
+from treadle.model.records import Document, Expansion
 from treadle.model.states import (
     ATTEMPT_PHASES,
     MAX_CRASHES,

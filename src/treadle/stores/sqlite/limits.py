@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
+from treadle.model.exchanges import Effect, Feedback
 from treadle.model.gates import FOREVER, LIMIT_KINDS, Cause, is_breaker, targets_of
-from treadle.model.records import Document, Effect, Feedback, LimitChange, StoredEvent
+from treadle.model.records import Document, LimitChange, StoredEvent
 from treadle.model.time import Micros
 from treadle.stores.constants import REOPENED
 from treadle.stores.contract import FAILURES_KEPT

@@ -7,7 +7,7 @@ other outcome is for `Lifecycle`.
 from collections.abc import Sequence
 from itertools import compress
 
-from treadle.model.records import ClaimOutcome, Verdict
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.states import State
 from treadle.stores.sqlite.ledger import Ledger, make_event
 

@@ -5,28 +5,30 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from treadle.model.records import (
-    LEFT_OUT,
+from treadle.model.documents import DocumentRecord
+from treadle.model.queries import (
     Activity,
     Backlog,
-    Clue,
     Count,
-    DocumentRecord,
-    Ending,
-    EventEntry,
-    Gate,
     GateRecord,
-    LimitSettings,
     Listing,
     NameActivity,
     OutputRow,
-    PastAttempt,
     Query,
     QueueRecord,
-    Record,
     Scan,
     Scanned,
     WorkerRecord,
+)
+from treadle.model.records import (
+    LEFT_OUT,
+    Clue,
+    Ending,
+    EventEntry,
+    Gate,
+    LimitSettings,
+    PastAttempt,
+    Record,
 )
 from treadle.model.time import Micros
 from treadle.stores.constants import BATCH

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from treadle.model.records import Scope
+from treadle.model.exchanges import Scope
 from treadle.stores.sqlite.ledger import Ledger
 from treadle.support.documents import as_json
 

@@ -7,19 +7,16 @@ from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar, cast
 
+from treadle.model.documents import DocumentChange
+from treadle.model.exchanges import ClaimOutcome, Exchanged, ProgressUpdate, Scope
 from treadle.model.records import (
     Answer,
     ChangedMany,
-    ClaimOutcome,
     Document,
-    DocumentChange,
-    Exchanged,
     Gate,
     LimitChange,
     NewJob,
-    ProgressUpdate,
     Receipt,
-    Scope,
     StoredEvent,
 )
 from treadle.model.time import Micros, system_clock

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from treadle.model.records import NameActivity
+from treadle.model.queries import NameActivity
 from treadle.model.time import Micros
 from treadle.stores.contract import FORMAT, Clock
 from treadle.stores.sqlite.database import Database

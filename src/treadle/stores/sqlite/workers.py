@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from treadle.model.records import ClaimOutcome, Verdict
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.stores.sqlite.lifecycle import Lifecycle
 
 

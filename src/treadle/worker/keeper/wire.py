@@ -10,7 +10,7 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from treadle.model.records import Exchanged, Scope
+from treadle.model.exchanges import Exchanged, Scope
 
 Answer: TypeAlias = tuple[Any, Exception | None]
 """What a write returned, and what it raised."""

@@ -18,8 +18,8 @@ from typing import Any
 from treadle.events.logs import logger
 from treadle.jobs.lifespans import Lifespan
 from treadle.jobs.spec import Spec, each_name
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.failures import describe
-from treadle.model.records import ClaimOutcome, Verdict
 from treadle.model.states import Kind
 from treadle.runtime.registry import Registry
 from treadle.runtime.running import Host, RunningJob

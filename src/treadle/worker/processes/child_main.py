@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from treadle.model.records import Claim, ClaimOutcome
+from treadle.model.exchanges import Claim, ClaimOutcome
 from treadle.runtime.registry import REGISTRIES, Registry, importing_in_child
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store

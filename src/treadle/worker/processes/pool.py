@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from treadle.events.logs import logger
 from treadle.jobs.spec import Spec
+from treadle.model.exchanges import ClaimOutcome, Verdict
 from treadle.model.failures import describe
-from treadle.model.records import ClaimOutcome, Verdict
 from treadle.runtime.registry import Registry
 from treadle.support.errors import UsageError
 from treadle.worker.execution import Execution

@@ -5,7 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from threading import Event
 from typing import Any, TypeVar, cast
 
-from treadle.model.records import DocumentChange, NewJob
+from treadle.model.documents import DocumentChange
+from treadle.model.records import NewJob
 from treadle.stores import Store
 from treadle.stores.contract import Opener, Writer
 from treadle.stores.listener import Hear

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from treadle.jobs.spec import Spec
-from treadle.model.records import ClaimOutcome
+from treadle.model.exchanges import ClaimOutcome
 from treadle.runtime.registry import Registry
 from treadle.runtime.running import RunningJob
 from treadle.stores import Store
