@@ -2,7 +2,7 @@
 
 import pytest
 
-from treadle import App, Concurrency, Retry, UsageError
+from treadle import App, Breaker, Concurrency, Retry, UsageError
 from treadle.testing import Harness
 
 
@@ -51,6 +51,24 @@ def test_a_workflow_takes_no_default_that_is_about_a_whole_run():
         harness.advance(60)
         assert (run.status().state, run.status().queue) == ("failed", "slow")
     assert calls == ["charge", "ship", "ship"]
+
+
+@pytest.mark.parametrize("by", [None, "tenant"])
+def test_a_default_breaker_is_for_jobs_and_not_for_runs(by):
+    app = App("memory://", defaults={"breaker": Breaker(1, by=by)})
+
+    @app.job
+    def sync(tenant: str) -> None:
+        raise ConnectionError
+
+    @app.workflow
+    def nightly() -> None:
+        sync.step("acme")
+
+    with Harness(app) as harness:
+        nightly.enqueue()
+        harness.run_until_idle()
+        assert [(x.name, x.reason) for x in app.limits.list()] == [(sync.name, "breaker")]
 
 
 @pytest.mark.parametrize(

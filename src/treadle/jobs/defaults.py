@@ -9,7 +9,7 @@ from treadle.model.states import Kind
 from treadle.support.errors import UsageError
 from treadle.support.text import check_options
 
-_LIMITS = frozenset({"concurrency", "throttle", "debounce"})
+_LIMITS = frozenset({"concurrency", "throttle", "breaker", "debounce"})
 _NOT_FOR_RUNS = _LIMITS | {"retry", "timeout", "executor"}
 """On a workflow these are about the whole run: `retry` would repeat its finished steps, and a
 limit could keep out its own steps."""
