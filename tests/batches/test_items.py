@@ -197,6 +197,14 @@ def test_a_wrong_definition_is_refused_with_advice(app, function, options, advic
         app.batch(**options)(function).enqueue(1)
 
 
+@pytest.mark.parametrize("function", [scalar, total])
+def test_a_wrong_annotation_is_refused_every_time(app, function):
+    job = app.batch(function)
+    for argument in (1, 1, [1]):
+        with pytest.raises(UsageError, match="in place of int"):
+            job.enqueue(argument)
+
+
 @pytest.mark.parametrize(
     ("options", "advice"), [({"timeout": 5}, "whole call"), ({"concurrency": 2}, "count items")]
 )

@@ -40,9 +40,8 @@ class ItemSignature(Signature):
             )
         [self.parameter] = self.required
 
-    @cached_property
-    def _hints(self) -> Mapping[str, Any]:
-        whole = super()._hints
+    def _read_hints(self) -> Mapping[str, Any]:
+        whole = super()._read_hints()
         items, results = whole.get(self.parameter, Any), _members(whole.get("return", Any))
         returned = [
             member
@@ -50,13 +49,12 @@ class ItemSignature(Signature):
             for member in ([result] if result is NoneType else _members(self._item_of(result)))
             if not (isinstance(member, type) and issubclass(member, BaseException))
         ]
-        self._may_return_none = NoneType in results
         return {self.parameter: self._item_of(items), "return": Union[*returned or [None]]}
 
-    @property
+    @cached_property
     def may_return_none(self) -> bool:
         """Whether `None` may stand for the whole list of results."""
-        return bool(self._hints) and self._may_return_none
+        return NoneType in _members(super()._read_hints().get("return", Any))
 
     def _item_of(self, hint: Any) -> Any:
         if hint is not Any and (get_origin(hint) or hint) not in (list, Sequence):

@@ -74,6 +74,9 @@ class Signature:
 
     @cached_property
     def _hints(self) -> Mapping[str, Any]:
+        return self._read_hints()
+
+    def _read_hints(self) -> Mapping[str, Any]:
         try:
             return typing.get_type_hints(self._function, None, self._local_names, True)
         except NameError as error:
