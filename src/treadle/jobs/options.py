@@ -16,7 +16,7 @@ from treadle.model.time import DAY, Duration, Micros, check_timing, instant, mic
 from treadle.serialization.signature import Arguments, AsCalled
 from treadle.support.errors import UsageError
 from treadle.support.numbers import plain_number
-from treadle.support.text import check_options, checked_count, checked_name, choice
+from treadle.support.text import check_options, checked_count, checked_flag, checked_name, choice
 
 Priority: TypeAlias = int | Literal["high", "normal", "low"]
 Executor: TypeAlias = Literal["async", "thread", "process"]
@@ -171,6 +171,8 @@ _CHECKS: dict[str, Callable[[Any, str], object]] = {
 _STEP_CHECKS: dict[str, Callable[[Any, str], object]] = {
     "name": checked_name,
     "concurrency": checked_count,
+    "optional": checked_flag,
+    "ends_run": checked_flag,
     "undo": _undo,
 }
 

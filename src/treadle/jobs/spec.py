@@ -24,7 +24,7 @@ from treadle.serialization.signature import Arguments, Signature
 from treadle.support.errors import UsageError
 from treadle.support.modules import module_name
 from treadle.support.origins import Origin
-from treadle.support.text import check_options, checked_name, choice
+from treadle.support.text import check_options, checked_flag, checked_name, choice
 
 _EXAMPLES = {
     Concurrency: "a number, or Concurrency(2, by='tenant')",
@@ -68,7 +68,7 @@ class Spec:
         self._executor = self._checked_executor(options.get("executor"))
         self.set_debugged(False)
         given: dict[str, Any] = dict(options)
-        self.fail_fast = bool(given.get("fail_fast"))
+        self.fail_fast = checked_flag(given.get("fail_fast", False), "fail_fast")
         placing: dict[str, Any] = {
             name: given[name] for name in ("queue", "priority", "expires_in") if name in given
         }
