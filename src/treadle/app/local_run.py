@@ -70,7 +70,7 @@ class LocalRun(Generic[R]):
         return (ended and (not self._has_triggers or self._triggered_jobs_ended())) or None
 
     def _refuse_if_held(self) -> None:
-        """No deploy will come to mend it."""
+        """A held run waits for a deploy, which cannot come while this process runs it."""
         if time.monotonic() > self._look_at:
             if is_held(self._store, run := self._store.get([self._handle.id])[0]):
                 raise UsageError(explain(self._store, run).text)

@@ -94,7 +94,11 @@ def timer(
     options: dict[str, Any] = {"name": name, "after": after}
     if isinstance(value, Placeholder):
         return layout.add(TIMER, TIMER.settings.using(options), {parameter: value})
-    (micros if until is None else instant)(value, parameter)  # type: ignore[arg-type]
+    # These checks name the parameter that the user gave, where `using` would name its own option.
+    if duration is not None:
+        micros(duration, parameter)
+    if until is not None:
+        instant(until, parameter)
     return layout.add(TIMER, TIMER.settings.using({**options, option: value}), {})
 
 

@@ -217,7 +217,8 @@ class Handle(Generic[R_co]):
         return found[0]
 
     def _wait(self, timeout: Duration | None) -> Wait[Ending]:
-        allowed = not inside_job()  # Otherwise the caller must look for itself, to be refused.
+        # A job must not leave its looks to the watcher's thread, where `_ending` could not refuse.
+        allowed = not inside_job()
         return Wait(self._ending, timeout, self.why, self._store, [self.id], for_ending=allowed)
 
     def _waiting_for_output(self, after: str | None, timeout: Duration | None) -> Waiting:

@@ -103,7 +103,7 @@ class Stream:
         self._position = max(self._start[0] - 1, 0)
         self._ending: Ending | None = None
         self.hints = [job_id, job_id + OUTPUT_MARK]
-        """Those that concern it. The second is of the root, which a step learns when it looks."""
+        """The hints to wait for. Output is hinted by its root, which is known after one look."""
 
     def look(self) -> list[Output] | Ending | None:
         """The next values; or the job's ending, once there can be no more; or else nothing yet."""

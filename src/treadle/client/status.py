@@ -142,7 +142,8 @@ def _moment(time: Micros | None) -> datetime | None:
 
 
 def _past_attempts(record: Record) -> list[Attempt]:
-    """A store keeps no mark of a redrive, but it shows in how many attempts were spent next."""
+    """A store keeps no mark of a redrive. One shows in an ending that only a redrive can follow,
+    or in the count of attempts having gone down."""
     spent = [past.attempt - 1 for past in record.history[1:]]
     spent.append(record.attempts - (record.started_at is not None))
     return [
@@ -152,6 +153,7 @@ def _past_attempts(record: Record) -> list[Attempt]:
 
 
 def _given_back(past: PastAttempt) -> bool:
+    """Whether the start spent no attempt, as when it snoozed."""
     return past.ending != Verdict.RETRY
 
 

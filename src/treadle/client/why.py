@@ -38,7 +38,7 @@ from treadle.support.text import clipped, counted, printable
 
 _NAMED = 5
 _MOST_LOOKS = 10
-"""The search for a stuck step explains so many steps."""
+"""The search for a stuck step explains at most this many steps."""
 
 
 class Why(NamedTuple):
@@ -125,7 +125,7 @@ def _state(store: Store, job: Record) -> Why:
         call = RemoteCall.of(job)
         return _for_reply(store, job, call) if call else _waiting(store, job)
     if job.state == State.QUEUED or job.run_at <= now:
-        return _unserved(store, job) or _gated(store, job, now) or _in_line(store, job)
+        return _unserved(store, job) or _gated(store, job, now) or _queued(store, job)
     if wait := wait_of(store, job):
         return _for_signal(wait, now)
     due = when(job.run_at, now)
@@ -174,10 +174,12 @@ def _finished(store: Store, job: Record) -> Why:
     if job.state == State.SKIPPED:
         cause = job.reason or "its condition did not hold, or a step that it needs gave nothing"
         return Why(f"was skipped: {cause}.", f"treadle jobs show {job.root or job.id}")
-    text = f"failed: {_error(job)}." if job.state == State.FAILED else None
-    if job.state == State.CANCELLED:
+    if job.state == State.FAILED:
+        text = f"failed: {_error(job)}."
+    elif job.state == State.CANCELLED:
         text = f"was cancelled ({job.reason})."
-    text = text or "expired: it did not start in time."
+    else:
+        text = "expired: it did not start in time."
     if job.claimed or job.pending:
         return Why(f"{text} Its code has not stopped yet, and keeps its slots.", "treadle workers")
     if passes(job.state, job.optional) and job.protection != Protection.ALL:
@@ -198,30 +200,28 @@ def _unstopped(store: Store, job: Record) -> Why | None:
 
 
 def _running(store: Store, job: Record, now: Micros) -> Why:
-    workers = live_workers(store)
-    if job.worker not in {worker.id for worker in workers}:
+    workers = {worker.id: worker for worker in live_workers(store)}
+    if not (worker := workers.get(job.worker or "")):
         return Why(
             f"was running on worker {job.worker}, which has died; "
             "the next live worker will put it back in the queue.",
             "treadle workers" if workers else "treadle worker TARGET",
             stuck=not workers,
         )
-    for worker in workers:
-        if worker.id == job.worker and (error := worker.unsaved.get(job.id)):
-            text = f"has ended, but worker {worker.id} cannot store its outcome yet: {error}."
-            return Why(text, f"treadle jobs show {job.id}")
-        if worker.id == job.worker and (key := worker.awaiting.get(job.id)):
-            holders = [holder for gate in store.gates([key], 1) for holder in gate.holders]
-            if holders:
-                return Why(
-                    f"has started, but waits in current().limit({block_name(key)!r}), "
-                    f"which is held by {_some(holders, len(holders))}.",
-                    f"treadle why {holders[0]}",
-                )
+    if error := worker.unsaved.get(job.id):
+        text = f"has ended, but worker {worker.id} cannot store its outcome yet: {error}."
+        return Why(text, f"treadle jobs show {job.id}")
+    key = worker.awaiting.get(job.id)
+    if key and (holders := [holder for gate in store.gates([key], 1) for holder in gate.holders]):
+        return Why(
+            f"has started, but waits in current().limit({block_name(key)!r}), "
+            f"which is held by {_some(holders, len(holders))}.",
+            f"treadle why {holders[0]}",
+        )
     since = f" for {spoken((now - job.started_at) / SECOND)}" if job.started_at else ""
-    text = f"has been running on worker {job.worker}{since}."
-    if starved := next((w for w in workers if w.id == job.worker and w.starved), None):
-        return Why(f"{text} The {starvation_of(starved)}.", "treadle workers")
+    text = f"has been running on worker {worker.id}{since}."
+    if worker.starved:
+        return Why(f"{text} The {starvation_of(worker)}.", "treadle workers")
     return Why(text, f"treadle jobs show {job.id}")
 
 
@@ -334,7 +334,7 @@ def _reserved(store: Store, job: Record) -> Why | None:
     return Why(f"{text}; no other takes it unless that one stops.", "treadle workers")
 
 
-def _in_line(store: Store, job: Record) -> Why:
+def _queued(store: Store, job: Record) -> Why:
     limit = next((queue.concurrency for queue in store.queues() if queue.name == job.queue), None)
     counts = [count for count in store.counts() if count.queue == job.queue]
     running = sum(count.jobs for count in counts if count.state == State.RUNNING)

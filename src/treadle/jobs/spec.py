@@ -35,6 +35,8 @@ _EXAMPLES = {
 
 
 class Spec:
+    """A decorated function and its options, as workers use them. Users hold a `Job` around it."""
+
     selector: Selector | None = None
     """For a trigger, the events that start it."""
     is_batch = is_callback = is_remote = False

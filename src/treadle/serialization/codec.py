@@ -172,7 +172,7 @@ class Codec:
         return valid, valid if valid is value else self._parsing.check(value, valid)
 
     def _document(self, valid: object, wanted: object, limit: int) -> Document:
-        """The first of four ways to write the value that brings it back the same."""
+        """Try four ways to write the value, and give the first that brings it back the same."""
         try:
             return self._verified(wanted, self._natural(valid), limit)
         except _TooLarge:

@@ -39,7 +39,8 @@ from treadle.serialization.values import (
 from treadle.serialization.zones import describe_zone
 
 _EXACT = frozenset({str, int, float, bool, bytes, type(None)})
-"""Equal values of one of these classes cannot be told apart, but for 0.0 and -0.0."""
+"""Equal values of one of these classes cannot be told apart, but for 0.0 and -0.0. Each loop below
+spells that test out, as a call for each part would be slow."""
 
 _MANY = 8
 """From this many items on, it pays to ask `all_alike` before looking at each."""

@@ -41,7 +41,7 @@ def json_reader(schema: Any, validator: Any) -> Reader:
 def object_reader(members: Mapping[str, Mapping[str, Any]]) -> Reader | None:
     """For an object with any of these members, each given as the schema of a tuple of one.
 
-    `None` if one of them would be read otherwise than it is by itself.
+    `None` if one of them would be read differently as a field than by itself.
     """
     if any(map(_minds_being_a_field, members.values())):
         return None

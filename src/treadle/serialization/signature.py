@@ -160,7 +160,8 @@ class Signature:
 
     @cached_property
     def _reader(self) -> Reader | None:
-        """It gives arguments in the order of the parameters, where a decorator saw the caller's."""
+        """What reads a whole payload at once. It gives arguments in the order of the parameters, so
+        it cannot be used under a decorator, which must see them in the caller's order."""
         if self._decorated and len(self.parameters) > 1:
             return None
         return _reader_for(tuple(self.codecs.items()))

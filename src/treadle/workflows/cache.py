@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _MOST_BYTES = 64 * 2**20
-"""Of the documents that the values were loaded from. None counts as more than half of it."""
+"""Measured by the documents that the values were loaded from. A value counts as half of this at
+most, so that even a huge one is kept."""
 _KEPT_FOR = 5.0
 """Seconds since a value's last use. Loading it again that seldom costs little."""
 _OVERHEAD = 1024

@@ -12,7 +12,7 @@ from treadle.stores import Store
 from treadle.support.errors import InvalidResult
 from treadle.workflows.references import is_too_large_to_copy
 from treadle.workflows.results import Results
-from treadle.workflows.wiring import GAP, Wire, resolve
+from treadle.workflows.wiring import GAP, Wire, evaluate
 
 
 def ender_of(steps: Mapping[int, Ending]) -> int | None:
@@ -50,7 +50,7 @@ def gather(
 def _returned(spec: Spec, expansion_id: str, wire: Wire, results: Results) -> Document:
     codec = spec.signature.result
     check_size(size := results.size(wire), MAX_WRITE)
-    value = resolve(wire, codec.annotation, results)
+    value = evaluate(wire, codec.annotation, results)
     if value is GAP and not codec.allows_none:
         raise Unfit(
             "it comes from a step that was skipped or failed as optional; "

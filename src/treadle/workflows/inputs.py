@@ -64,13 +64,16 @@ class Inputs:
                 self._wanted[claim.id] = _ids(it.expansion_id, (at for at, _ in sources(it.wire)))
         elif claim.phase in (_PREPARE, _GATHER):
             self._planning.append(claim)
-        else:  # A nested run may now get a new result, which under a stopped clock looks the same.
+        else:  # A redrive. Under a stopped clock, a nested run's new ending could equal its old.
             self.cache.clear()
 
     # For attempts
 
     def read_ahead(self, items: Iterable[Claim]) -> None:
-        """Read what would otherwise send async jobs to threads. `items` share arguments."""
+        """Read now, so that async jobs can make their arguments on the loop and need no thread.
+
+        `items` are those items of an `each` that share arguments.
+        """
         with suppress(Exception):  # Each claim will try again, and report what goes wrong.
             if self._provisional:
                 self._endings()

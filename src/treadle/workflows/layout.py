@@ -18,9 +18,7 @@ from treadle.runtime.blocks import limits_entered
 from treadle.serialization.signature import Arguments
 from treadle.serialization.values import Unfit
 from treadle.signals.names import is_signal
-from treadle.support.errors import (
-    UsageError,
-)
+from treadle.support.errors import UsageError
 from treadle.workflows import shapes
 from treadle.workflows.body import body_of
 from treadle.workflows.helpers import guarding
@@ -59,6 +57,7 @@ class Layout:
         self._last_in_block = -1
         """The position of the latest step that was not laid out by the end of a `with` block."""
         self._too_early: UsageError | None = None
+        """For a step that the end of a `with` block lays out, but that would start before it."""
         self._names: dict[str, int] = {}
 
     def call(self, arguments: Arguments) -> Self:
@@ -80,7 +79,8 @@ class Layout:
             raise
         if self._too_early:
             raise self._too_early
-        for position, where in () if self.turns.resolves else self._inside_try.items():
+        if self._inside_try and not self.turns.resolves:
+            position, where = next(iter(self._inside_try.items()))
             raise UsageError(
                 f"{where}: the step {self.steps[position].name} is laid out inside a `try` or "
                 "`suppress`, which will have ended before the step runs; move it out, or wait for "

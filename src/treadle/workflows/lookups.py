@@ -10,6 +10,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+_MARKS_OF_DECORATORS = frozenset({"__wrapped__", "__signature__"})
 _SEES_LOCALS = frozenset({"locals", "vars", "eval", "exec", "f_locals", "breakpoint"})
 _LOADS_LOCALS = frozenset({
     "LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW",
@@ -26,10 +27,7 @@ _MAKES_KEYS = _LOADS_LOCALS | {
 def only_looks_up(function: Callable[..., Any], name: str) -> bool:
     """Whether each use of the parameter is `x[key]`, `x.get(...)`, `key in x` or `len(x)`."""
     # A decorator's parameters may not be those of its signature.
-    if type(function) is not FunctionType or vars(function).keys() & {
-        "__wrapped__",
-        "__signature__",
-    }:
+    if type(function) is not FunctionType or vars(function).keys() & _MARKS_OF_DECORATORS:
         return False
     code = function.__code__
     named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -50,11 +48,8 @@ def only_looks_up(function: Callable[..., Any], name: str) -> bool:
 
 def _is_measured(instructions: Sequence[dis.Instruction], at: int) -> bool:
     before, use, after = instructions[at - 1 : at + 2]
-    follows_len = (before.opname, before.argval) == (
-        "LOAD_GLOBAL",
-        "len",
-    ) and not use.is_jump_target
-    is_alone = isinstance(use.argval, str) and after.arg == 1
+    follows_len = before.opname == "LOAD_GLOBAL" and before.argval == "len"
+    is_alone = isinstance(use.argval, str) and after.arg == 1 and not use.is_jump_target
     return follows_len and is_alone and after.opname in ("PRECALL", "CALL")
 
 

@@ -61,7 +61,7 @@ def grown(
     old: Plan, layout: Layout, run: Claim, error: BaseException | None = None, keep: bool = True
 ) -> tuple[Plan, list[NewStep]]:
     """The plan after a call of the function, and the steps that are new. `error` is what the call
-    raised. Unless they are to be kept, its new steps are left out."""
+    raised. Without `keep`, the call's new steps and `resolve`s are left out."""
     new = layout.new_steps if keep else {}
     plan = replace(
         old, steps=old.steps + [step.name for step in new.values()], result=layout.result,
@@ -72,7 +72,7 @@ def grown(
     nests = any(step.spec.kind is Kind.WORKFLOW for step in new.values())
     waits = any(only_waits(step.spec.name) for step in new.values())
     plan.watching = old.watching or nests or waits or layout.workflow.fail_fast
-    inherited = inherited_by_steps(run, layout.workflow, layout.gates) if new else {}
+    inherited = inherited_by_steps(run, layout.gates) if new else {}
     steps = [_new_step(position, layout, run, inherited, plan.watching) for position in new]
     ends_early = any(step.ends_run for step in steps)
     plan.never_ends_early = (old.never_ends_early or not old.steps) and not ends_early
@@ -106,7 +106,8 @@ def _replaceable(steps: Mapping[int, Step]) -> Iterable[int]:
 
 
 def fitting(outcome: ClaimOutcome, run: Claim) -> ClaimOutcome:
-    """The outcome, unless its steps are too large to store. It would then be sent for ever."""
+    """The outcome, if a store can take it. Otherwise the worker would send it again for ever, so
+    this raises `UsageError`."""
     if outcome.rough_size > MAX_WRITE // 6:
         try:
             check_size(len(to_json(outcome)), MAX_WRITE)
@@ -124,7 +125,8 @@ def awaited_by(wanted: Sequence[int], pending: int) -> int | None:
     return random.choice(wanted) if 0 < len(wanted) < pending else None
 
 
-def inherited_by_steps(run: Claim, spec: Spec, gates: Sequence[Gate]) -> Stored:
+def inherited_by_steps(run: Claim, gates: Sequence[Gate]) -> Stored:
+    """The stored options that a run with these gates passes to its steps."""
     stored = load_stored(run.options)
     inherited: Stored = {"depth": stored.get("depth", 0) + 1}
     slots = (gate.key for gate in gates if not gate.interval and gate.size != UNLIMITED)
@@ -182,7 +184,8 @@ def _needs_preparing(step: Step, layout: Layout) -> bool:
     # A gap may skip it. A model that it builds must have the same defaults in every attempt.
     if any(map(layout.may_be_gap, step.reads)) or any(map(builds, step.arguments.values())):
         return True
-    # Other jobs need their arguments outside an attempt, or share one with more steps.
+    # Runs, remote jobs and timers need their arguments outside an attempt, and the items of a
+    # batch share one attempt. So only a plain job can fill in its own as it starts.
     is_plain = spec.kind is Kind.JOB and not (spec.is_remote or spec.is_batch or spec is TIMER)
     return bool(step.reads) and not is_plain
 

@@ -28,7 +28,7 @@ from treadle.workflows.planning import fitting
 from treadle.workflows.references import Reference, is_too_large_to_copy
 from treadle.workflows.results import Results, ended
 from treadle.workflows.undos import undo_payload
-from treadle.workflows.wiring import GAP, Wire, payload_of, resolve
+from treadle.workflows.wiring import GAP, Wire, evaluate, payload_of
 
 
 class Skipped(Exception):
@@ -113,7 +113,7 @@ def _unmet_need(needs: Sequence[Ending], inputs: Inputs) -> Skipped | None:
 def _unmet_condition(conditions: Mapping[str, Any], results: Results, spec: Spec) -> Skipped | None:
     for word, wire in conditions.items():
         try:
-            value = resolve(wire, bool, results)
+            value = evaluate(wire, bool, results)
         except Unfit as unfit:
             raise UsageError(f"{spec.name}: {unfit.within(word)}") from None
         if value is GAP:
@@ -133,7 +133,7 @@ def _arguments(wires: Mapping[str, Any], results: Results, spec: Spec) -> Argume
         wire = wires[name]
         try:
             check_size(sizes[name] and sum(sizes.values()), MAX_WRITE)
-            value = resolve(wire, signature.codecs[name].annotation, results)
+            value = evaluate(wire, signature.codecs[name].annotation, results)
         except Unfit as unfit:
             raise signature.refusal(unfit.within(name)) from None
         if value is GAP and not signature.codecs[name].allows_none:
@@ -177,7 +177,7 @@ def _spread(
     annotation: Any = signature.codecs[first].annotation
     try:
         check_size(size := results.size(each["items"]), MAX_WRITE)
-        items = resolve(each["items"], list[annotation], results)
+        items = evaluate(each["items"], list[annotation], results)
         if items is GAP:
             return Skipped(f"its items come from {results.gap_in(each['items'])}").outcome(claim)
         items = listed(items)

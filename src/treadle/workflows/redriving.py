@@ -32,8 +32,8 @@ def take_up(
     undone.update(plan.undone)
     entered.update(plan.entered)
     failing = set(unhandled(plan, steps))
-    again: set[int] = set()
-    retired: set[int] = set()
+    again: set[int] = set()  # These run again where they are.
+    retired: set[int] = set()  # These were undone or used an outdated result, and are replaced.
     outdated: set[int] = set()  # Steps that others have used, and that are to run again.
     for position in plan.own_positions:
         step, upstreams = steps[position], plan.call(position).upstreams
@@ -43,13 +43,14 @@ def take_up(
         elif step.id in entered and not has_failed(step):
             again.add(position)
             outdated.add(position)
-        elif position in failing or (
+        elif position in failing or (  # Or its upstreams failed, and all of those run again.
             has_failed(step)
             and not again.isdisjoint(upstreams)
             and not any(has_failed(steps[at]) and at not in again for at in upstreams)
         ):
             again.add(position)
 
+    # From the first `resolve` that may now give something else, the function may take another path.
     changed = again | retired
     turn = next(
         (n for n, one in enumerate(plan.resolves) if changed.intersection(one.wanted)), None

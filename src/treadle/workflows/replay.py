@@ -26,7 +26,7 @@ from treadle.workflows.plans import Plan
 from treadle.workflows.references import Reference, is_provisional
 from treadle.workflows.results import Outdated, Results, whole
 from treadle.workflows.steps import Step
-from treadle.workflows.wiring import GAP, Wire, resolve
+from treadle.workflows.wiring import GAP, Wire, evaluate
 
 _SHORT = 16
 _SHOWN = 120
@@ -189,7 +189,7 @@ class Replay:
     def value(self, wire: Wire, annotation: Any) -> Any:
         """A fresh copy of what a placeholder stands for. Raises `Unfit` and `Diverged`."""
         try:
-            value = resolve(wire, annotation, self.results)
+            value = evaluate(wire, annotation, self.results)
         except Outdated as outdated:
             raise Diverged(None, str(outdated)) from None
         finally:

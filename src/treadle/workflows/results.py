@@ -23,7 +23,7 @@ from treadle.support.errors import InvalidResult, JobNotFound
 from treadle.workflows.cache import Cache
 from treadle.workflows.lagging import check_ended
 from treadle.workflows.references import Reference, is_reference
-from treadle.workflows.wiring import GAP, Wire, keep_defaults, keys_of, resolve, sources
+from treadle.workflows.wiring import GAP, Wire, evaluate, keep_defaults, keys_of, sources
 
 PIECE = 4 * 2**20
 """The bytes of results in one read, unless a single result has more."""
@@ -41,7 +41,7 @@ class Loaded(NamedTuple):
     untyped_document: Document = ""
     """The stored result, if this worker does not know the step's job."""
     has_details: bool = False
-    """Whether that says more than the value does, which was loaded as plain JSON."""
+    """Whether that document has details, such as zones, which loading it as plain JSON lost."""
 
 
 def read_endings(store: Store, ids: Sequence[str], largest: int | None = None) -> dict[str, Ending]:
@@ -74,7 +74,7 @@ def ended(step: Ending) -> str:
 class Results:
     """The results of the steps of one expansion, by their positions.
 
-    `wires` are all that will be resolved, so that the results which they read can come together.
+    `wires` are all that will be evaluated, so that the results which they read can come together.
     With a `cache`, a result of which many steps each take a part is loaded once for them all.
     """
 
@@ -87,7 +87,7 @@ class Results:
         cache: Cache | None = None,
     ) -> None:
         self.built: list[tuple[Wire, object]] = []
-        """Each `build` wire that has been resolved, with what it made."""
+        """Each `build` wire that has been evaluated, with what it made."""
         self._store = store
         self._specs = specs
         self._steps = steps
@@ -121,7 +121,7 @@ class Results:
         return reference.size or self._behind(position, reference).size(reference.wire)
 
     def reference(self, expansion_id: str, wire: Wire, size: int = 0) -> Document:
-        """What to store in place of the value of a wire that has been resolved."""
+        """What to store in place of the value of a wire that has been evaluated."""
         while self.built:
             keep_defaults(*self.built.pop())
         return Reference(expansion_id, wire, size).dump()
@@ -187,7 +187,7 @@ class Results:
         """The value of a reference's wire, as it would be had it been stored."""
         if wire[0] == "items":
             return [self._load(position, None).value for position in range(wire[1])]
-        value = resolve(wire, codec.annotation, self)
+        value = evaluate(wire, codec.annotation, self)
         return codec.check(None if value is GAP else value)
 
     def _load(self, position: int, gap: object) -> Loaded:
@@ -246,7 +246,7 @@ class Results:
                 return self._object({_key(key): inner for key, inner in pairs})
             case ["build", _, wires, *defaults]:
                 return self._object(dict(*defaults) | wires)
-        return as_json(None if (value := resolve(wire, bool, self)) is GAP else value)
+        return as_json(None if (value := evaluate(wire, bool, self)) is GAP else value)
 
     def _object(self, wires: Mapping[str, Wire]) -> Document:
         members = (f"{as_json(name)}:{self.joined(wire)}" for name, wire in wires.items())

@@ -49,6 +49,8 @@ from treadle.workflows.undoing import Undoing
 from treadle.workflows.waits import cancel_waits
 
 _FIRST_RECHECK, _LONGEST_RECHECK = SECOND // 2, 30 * SECOND
+_AT_ONCE: Micros = 1
+"""The shortest delay after which a run is claimed again. With 0 it would wait for its steps."""
 
 Next: TypeAlias = ClaimOutcome | ErrorInfo
 """An outcome, or an error to which the caller applies the run's `retry`."""
@@ -150,7 +152,7 @@ class Run:
         return deaths >= MAX_CRASHES - 1 and self._record.protection is not None
 
     def _try_to_go_on(self) -> ClaimOutcome | None:
-        """Whatever goes wrong here, the run must still undo."""
+        """As `_go_on`, but an unexpected error stops the run, so that its undos still happen."""
         stored = self._plan
         try:
             return self._go_on()
@@ -193,12 +195,14 @@ class Run:
 
     @property
     def _may_call(self) -> bool:
+        """Whether the function has yet to return, and the run has not been stopped or ended."""
         plan = self._plan
         ended = plan.result is not None or plan.stop or self._claim.closing
         return not ended and ender_of(self._steps) is None
 
     @property
     def _wanted(self) -> Sequence[int]:
+        """The positions of the steps that the latest `resolve` waits for."""
         return self._plan.resolves[-1].wanted if self._plan.resolves else ()
 
     def _unfinished(self, positions: Sequence[int] | Mapping[int, object]) -> list[int]:
@@ -223,6 +227,7 @@ class Run:
         self._accept(*self._lay_out())
 
     def _accept(self, layout: Layout, error: BaseException | None) -> None:
+        """Act on a call of the function, which raised `error` if that is given."""
         if error is not None and (delay := snooze_delay(error)):
             self._snooze = delay
         elif difference := layout.turns.difference(error):
@@ -254,20 +259,23 @@ class Run:
         """
         if not (self._added or self._unfinished(self._steps)):
             return
-        failed, fail_fast = self._failures(), self._spec.fail_fast
-        awaited = self._plan.upstream_of(self._wanted) if failed and self._may_call else ()
-        # Only a later `resolve` could handle a failure that the present one does not wait for.
-        beside = next((at for at in failed if at not in awaited), None)
-        if beside is not None and (fail_fast or not self._may_call):
-            if fail_fast and not self._plan.stop:  # Steps that were just laid out are dropped.
-                self._plan, self._added = before, []
-                self._plan.stop = Stop(dump_error(failed[beside]))
+        if not (failures := self._failures()):
+            return
+        # The pending `resolve` will raise for a step that it awaits, which the function may catch.
+        awaited = self._plan.upstream_of(self._wanted) if self._may_call else ()
+        catchable = [at for at in failures if at in awaited]
+        others = [at for at in failures if at not in awaited]
+        if others and self._spec.fail_fast:  # It does not wait for a later `resolve` to catch them.
+            if not self._plan.stop:
+                self._plan, self._added = before, []  # Steps that were just laid out are dropped.
+                self._plan.stop = Stop(dump_error(failures[others[0]]))
             self._doom()
-        elif (position := next((at for at in failed if at in awaited), None)) is not None:
-            if self._plan is before:
-                self._doom_unless_caught(position, failed[position])
-            else:  # The new steps must be stored before the function can be asked.
-                self._snooze = 1
+        elif not self._may_call:  # No code is left that could catch anything.
+            self._doom()
+        elif catchable and self._plan is before:
+            self._doom_unless_caught(catchable[0], failures[catchable[0]])
+        elif catchable:  # The function can be asked only once its new steps are stored.
+            self._snooze = _AT_ONCE
 
     def _doom_unless_caught(self, position: int, failure: ErrorInfo) -> None:
         """Call the function as if its `resolve` had no more to wait for, and raised this."""
@@ -281,7 +289,8 @@ class Run:
         self._plan.doomed, self._cancels = True, self._spec.fail_fast
 
     def _failures(self) -> dict[int, ErrorInfo]:
-        """The steps behind the unhandled failures, with each `each` that has a failed item."""
+        """By position, the errors of the steps that caused the unhandled failures, and of any
+        `each` that is still running although one of its items has failed."""
         plan, steps = self._plan, self._steps
         failing = unhandled(plan, steps)
         own = [at for at in failing if steps[at].reason != Reason.UPSTREAM_FAILED]
@@ -294,20 +303,19 @@ class Run:
     # Ending without a result
 
     def _wind_down(self) -> Next:
+        """Undo the steps that have undos, and then end."""
         claim, plan = self._claim, self._plan
-        if plan.calls or claim.timed_out or claim.cancelling or self._has_nested_runs():
-            if not self._record.protection:
-                return self._end([])
-            if self._record.pending:  # Code that was cancelled must stop before it is undone.
+        may_undo = plan.calls or claim.timed_out or claim.cancelling or self._has_nested_runs()
+        if not (may_undo and self._record.protection):  # The first spares most runs a read.
+            return self._end([])
+        if self._record.pending:  # Code that was cancelled must stop before it is undone.
+            return self._wait()
+        if plan.undos_from is None:
+            inherited = inherited_by_steps(claim, self._record.gates)
+            if added := Undoing(self._record, plan, self._store, inherited).lay_out(self._steps):
+                self._added = added
                 return self._wait()
-            if plan.undos_from is None:
-                inherited = inherited_by_steps(claim, self._spec, self._record.gates)
-                undoing = Undoing(self._record, plan, self._store, inherited)
-                if added := undoing.lay_out(self._steps):
-                    self._added = added
-                    return self._wait()
-            return self._end([self._steps[at] for at in unfinished_undos(plan, self._steps)])
-        return self._end([])
+        return self._end([self._steps[at] for at in unfinished_undos(plan, self._steps)])
 
     def _has_nested_runs(self) -> bool:
         return any(step.kind != Kind.JOB for step in self._steps.values())
@@ -375,7 +383,11 @@ class Run:
         return fitting(outcome, claim)
 
     def _recheck(self) -> Micros:
-        """Nothing tells a held run of a deploy, nor a failing one of a nested run's new waits."""
+        """How soon the run must wake itself, or 0 if it need not.
+
+        Nothing tells a held run of a deploy. Nor is a failing run told when a nested one lays out
+        a signal or a timer, which it must cancel.
+        """
         plan = self._plan
         if not plan.held:
             if not (plan.doomed or plan.stop) or self._cancels:

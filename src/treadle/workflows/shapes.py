@@ -4,12 +4,12 @@ Every answer errs towards `Any`: only what is plainly wrong is refused.
 """
 
 import dataclasses
-import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
+from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, RootModel
@@ -19,15 +19,13 @@ from treadle.serialization.tags import fields_of
 from treadle.support.errors import UsageError
 from treadle.support.text import suggestion
 
-NoneType = type(None)
-
 
 def members(annotation: Any) -> list[Any]:
     """The alternatives of a union, without aliases or metadata."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return members(get_args(annotation)[0])
-    if origin in (Union, types.UnionType):
+    if origin in (Union, UnionType):
         return [member for option in get_args(annotation) for member in members(option)]
     if origin is Literal:
         return list(dict.fromkeys(map(type, get_args(annotation))))

@@ -40,7 +40,7 @@ def undone_above(run: Record, store: Store) -> tuple[set[str], set[str]]:
 
 
 class Undoing:
-    """Adds the undos to a plan. `steps` then has them."""
+    """Makes the undos of one run, and notes them in its plan."""
 
     def __init__(self, run: Record, plan: Plan, store: Store, inherited: Stored) -> None:
         self._run, self._plan, self._store, self._inherited = run, plan, store, inherited

@@ -205,12 +205,12 @@ def moved(wire: Wire, places: Mapping[int, int]) -> Wire:
     return wire
 
 
-def resolve(wire: Wire, annotation: Any, results: Results) -> Any:
+def evaluate(wire: Wire, annotation: Any, results: Results) -> Any:
     """The value of a wire, or `GAP`. Raises `Unfit`."""
 
     def part(key: object, inner: Wire, its_annotation: Any) -> Any:
         try:
-            value = resolve(inner, its_annotation, results)
+            value = evaluate(inner, its_annotation, results)
         except Unfit as unfit:
             raise unfit.within(key) from None
         return None if value is GAP else value
@@ -295,7 +295,7 @@ def _follow(value: Any, path: Sequence[Sequence[Any]]) -> Any:
 
 
 def _compare(symbol: str, wire: Wire, sort: str, constant: Any, results: Results) -> Any:
-    if (value := resolve(wire, Any, results)) is GAP:
+    if (value := evaluate(wire, Any, results)) is GAP:
         # A gap is `None` to a condition that asks just that. Any other cannot be decided.
         asks_for_none = sort == "plain" and constant is None and symbol in ("==", "!=")
         return symbol == "==" if asks_for_none else GAP
