@@ -34,3 +34,21 @@ def pauses() -> list[int]:
 @app.workflow
 def parses() -> int:
     return parse.step(" nonsense ")
+
+
+def _number_in(text: str) -> int | Exception:
+    try:
+        return int(text) if text else LookupError("empty")
+    except ValueError as error:
+        return error
+
+
+@app.batch(size=4, wait=3600)
+def numbers(texts: list[str]) -> list[int | Exception]:
+    found = {text: _number_in(text) for text in texts}
+    return [found[text] for text in texts]
+
+
+@app.workflow
+def counts() -> list[int]:
+    return each(numbers, ["1", "two", "two", ""])

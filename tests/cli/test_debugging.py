@@ -42,6 +42,15 @@ def test_a_failure_opens_the_debugger_once_in_the_jobs_frame(processes):
     assert log.count("raised JSONDecodeError") == 1
 
 
+def test_each_exception_that_a_batch_returns_opens_it_once_where_it_was_caught(processes):
+    process = debug(processes, "counts")
+    process.communicate("p text.upper()\nc\n", 60)
+    log = process.log.read_text()
+    assert process.returncode == 1
+    assert "'TWO'" in log and log.count("raised ValueError") == 1
+    assert "returned LookupError('empty') without raising it" in log
+
+
 def test_quitting_at_a_breakpoint_fails_the_job_without_a_retry(processes, app):
     process = debug(processes, "pause", "--number", 1)
     process.communicate("q\n", 60)

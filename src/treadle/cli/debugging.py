@@ -7,14 +7,16 @@ import signal
 import sys
 import threading
 from bdb import BdbQuit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from fnmatch import fnmatchcase
+from functools import partial
 from types import FrameType, TracebackType
 from typing import Any
 
 from treadle import Abort, Context, StepFailed
 from treadle.cli.output import note
+from treadle.jobs.batches import BatchSpec
 from treadle.jobs.spec import Spec
 from treadle.model.retry import snooze_of
 from treadle.runtime.registry import Registry
@@ -29,7 +31,8 @@ class Debugger:
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._attempts: list[Context] = []
+        self._terminal_users: list[Spec] = []
+        """The jobs that are running, or whose failure is being shown."""
         self._printing = threading.Lock()
         self._prompt: _Prompt | None = None
         self._wanted = True
@@ -38,7 +41,7 @@ class Debugger:
     def if_free(self, printing: Callable[[], None]) -> None:
         """Call it unless a job is running, and so may stop at a breakpoint at any moment."""
         with self._printing:
-            if not self._attempts:
+            if not self._terminal_users:
                 printing()
 
     def __enter__(self) -> None:
@@ -49,6 +52,9 @@ class Debugger:
                 if not (spec.is_remote or is_signal(spec.name)):
                     spec.set_debugged(True)
                     stack.callback(spec.set_debugged, False)
+                if isinstance(spec, BatchSpec):
+                    spec.on_results = partial(self._show_failed_items, spec)
+                    stack.callback(setattr, spec, "on_results", None)
             registry.wrappers.append(self._attempt)
             stack.callback(registry.wrappers.remove, self._attempt)
             if not os.environ.get("PYTHONBREAKPOINT"):
@@ -78,32 +84,47 @@ class Debugger:
         self._prompt.set_trace(sys._getframe(1))
 
     @contextmanager
-    def _attempt(self, job: Context) -> Iterator[None]:
+    def _terminal_for(self, spec: Spec) -> Iterator[None]:
         with self._printing:
-            self._attempts.append(job)
+            self._terminal_users.append(spec)
         try:
-            try:
-                yield
-            finally:
-                if isinstance(getattr(sys.gettrace(), "__self__", None), pdb.Pdb):
-                    sys.settrace(None)  # Stepping must not go on into the next job.
-        except BdbQuit:
-            self._wanted = False
-            raise Abort("it was quit in the debugger") from None
-        except Exception as error:
-            # A step's failure has been shown already, where it happened.
-            if self._wanted and snooze_of(error) is None and not isinstance(error, StepFailed):
-                self._post_mortem(self._registry.specs[job.name], error)
-            raise
+            yield
         finally:
-            self._attempts.remove(job)
+            self._terminal_users.remove(spec)
+
+    @contextmanager
+    def _attempt(self, job: Context) -> Iterator[None]:
+        with self._terminal_for(spec := self._registry.specs[job.name]):
+            try:
+                try:
+                    yield
+                finally:
+                    if isinstance(getattr(sys.gettrace(), "__self__", None), pdb.Pdb):
+                        sys.settrace(None)  # Stepping must not go on into the next job.
+            except BdbQuit:
+                self._wanted = False
+                raise Abort("it was quit in the debugger") from None
+            except Exception as error:
+                self._post_mortem(spec, error)
+                raise
+
+    def _show_failed_items(self, spec: Spec, results: Sequence[object]) -> None:
+        """A batch may give several items the same exception, which is shown once."""
+        with self._terminal_for(spec):
+            for error in {id(x): x for x in results if isinstance(x, Exception)}.values():
+                self._post_mortem(spec, error)
 
     def _post_mortem(self, spec: Spec, error: Exception) -> None:
+        # A step's failure has been shown already, where it happened.
+        if not self._wanted or snooze_of(error) is not None or isinstance(error, StepFailed):
+            return
+        if not error.__traceback__:
+            note(f"{spec.name} returned {error!r} without raising it, so it has no frame to open.")
         if not (traceback := _from_job_down(error.__traceback__, spec)):
             return
         note(f"{spec.name} raised {type(error).__name__}: {error}")
         if traceback.tb_next:
-            note("This is the job's frame; `down` leads to where that was raised.")
+            note("`down` leads to where that was raised.")
         prompt = self._prompt = _PostMortem()
         prompt.reset()
         prompt.interaction(None, traceback)

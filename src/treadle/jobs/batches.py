@@ -81,6 +81,8 @@ class BatchSpec(Spec):
     is_batch = True
     signature_type = ItemSignature
     signature: ItemSignature
+    on_results: Callable[[Sequence[object]], None] | None = None
+    """Sees what each call returned. A debugger sets it, as no wrapper sees an item's exception."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         check_options(options, BatchOptions.__annotations__, "a batch")

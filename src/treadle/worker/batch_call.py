@@ -91,6 +91,8 @@ class BatchCall(Execution):
             results = self._results_in(value)
         except InvalidResult as error:
             return self.raised(error)
+        if self.spec.on_results:
+            self.spec.on_results(results)
         for item, result in zip(self._called, results, strict=True):
             failed = isinstance(result, BaseException)
             self._decided[item] = item.raised(result) if failed else item.returned(result)
