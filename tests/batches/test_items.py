@@ -15,6 +15,7 @@ from treadle import (
     JobFailed,
     Retry,
     Snooze,
+    Throttle,
     UsageError,
     current,
     each,
@@ -54,6 +55,22 @@ def test_an_exception_in_a_place_is_that_items_alone(app, harness):
     ]  # fmt: skip
     assert [sorted(call) for call in calls[1:]] == [["bad", "later"]]
     assert handles[1].status().error.message == "no"
+    errors = [[x.error and x.error.type for x in handle.status().history] for handle in handles]
+    assert errors == [[None], ["ValueError"] * 2, ["Abort"], [None, None]]
+
+
+def test_a_throttle_counts_items(app, harness):
+    sizes = []
+
+    @app.batch(size=8, throttle=Throttle(3, per=60, burst=3))
+    def send(items: list[int]) -> None:
+        sizes.append(len(items))
+
+    app.enqueue_many(map(send.bind, range(5)))
+    harness.advance(0)
+    assert sizes == [3]
+    harness.advance(60)
+    assert sizes == [3, 1, 1]
 
 
 @pytest.mark.parametrize(
