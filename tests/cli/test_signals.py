@@ -36,6 +36,13 @@ def test_a_repeat_says_that_nothing_was_sent(treadle):
     approvals.app.close()
 
 
+def test_the_stores_options_may_come_first_when_the_values_follow_two_dashes(treadle):
+    assert (
+        treadle("signal", "--json", "--", f"{TARGET}:offered", "--key", 1).json()["key"] == "--key"
+    )
+    approvals.app.close()
+
+
 def test_bad_input_is_refused(treadle):
     assert "value.approved" in treadle("signal", f"{TARGET}:decided", 7, "{}", status=2).err
     assert "offered" in treadle("signal", f"{TARGET}:ofered", 7, 1, status=2).err

@@ -137,6 +137,6 @@ def _in_order(arguments: list[str]) -> list[str]:
     while end < len(arguments) and arguments[end].partition("=")[0] in ("--url", "--namespace"):
         end += 1 if "=" in arguments[end] else 2
     options, command = arguments[:end], arguments[end:]
-    # After a target they could be taken for the job's parameters.
-    place = 1 if command and command[0] in JOB_COMMANDS else len(command)
+    # After a target they could be taken for the job's parameters, and after `--` for values.
+    place = 1 if command and command[0] in JOB_COMMANDS else [*command, "--"].index("--")
     return command[:place] + options + command[place:]
