@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from chaos.acts import Act, read_acts
 from chaos.jobs import OF_BOOKINGS, app, booking, confirmed, hasty_booking
-from chaos.signals import persist
+from chaos.persisting import persist
 from treadle import Event, Handle, Retry, State, StoreUnavailable, UsageError
 
 _CLERKS = 4

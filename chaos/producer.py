@@ -4,6 +4,7 @@ import math
 import random
 import time
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -12,13 +13,12 @@ from pydantic_core import from_json, to_json
 from chaos.jobs import app, weight
 from chaos.mix import Card, deal, every_debounce_key
 from chaos.parts import JOBS_IN_A_PART, MIXED, QUICK, part_of
-from treadle import StoreUnavailable
+from chaos.persisting import persist
 
 PRODUCERS = 2
 """They race, with batches that name the same unique keys in different orders."""
 _BEAT = 0.04
 """Seconds. They send the mix on the same beat, or their transactions would seldom overlap."""
-_RETRY_FOR = 120
 
 
 @dataclass(slots=True)
@@ -67,14 +67,7 @@ class Producer:
             self.send([Card(name, {}, 0)] * wanted)
 
     def send(self, cards: list[Card]) -> list[Enqueue]:
-        give_up = time.monotonic() + _RETRY_FOR
-        while True:
-            try:
-                return self._try_sending(cards)
-            except StoreUnavailable:
-                if time.monotonic() > give_up:
-                    raise
-                time.sleep(0.1)
+        return persist(partial(self._try_sending, cards))
 
     def _try_sending(self, cards: list[Card]) -> list[Enqueue]:
         part = part_of(cards[0].name)

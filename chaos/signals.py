@@ -2,23 +2,20 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from chaos.background import Background
 from chaos.jobs import answer, answering, app, asking
-from treadle import Handle, State, Status, StoreUnavailable, UsageError
+from chaos.persisting import persist
+from treadle import Handle, State, Status, UsageError
 from treadle.signals.stored import SIGNAL, Channel, Send
-
-T = TypeVar("T")
 
 KEYS = 4
 """They are few, so that sends and steps race. The send `n` has the key `n % KEYS`."""
 _BEAT = 0.05
-_RETRY_FOR = 180
 _ORDERS = [
     *[()] * 6,
     ("cancel",),
@@ -69,17 +66,6 @@ class Signaller(Background):
                     run.cancel if order == "cancel" else partial(run.redrive, order == "restart")
                 )
             time.sleep(self._chance.uniform(0, 0.01))
-
-
-def persist(call: Callable[[], T]) -> T:
-    give_up = time.monotonic() + _RETRY_FOR
-    while True:
-        try:
-            return call()
-        except StoreUnavailable:
-            if time.monotonic() > give_up:
-                raise
-            time.sleep(0.1)
 
 
 def read_sends(sent: int, runs: Iterable[Status]) -> Sends:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from chaos.background import Background
 from chaos.jobs import app
-from chaos.signals import persist
+from chaos.persisting import persist
 
 _SIZES = [0, 1, 1, 2, 3, 5]
 _BEAT = 0.2

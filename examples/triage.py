@@ -1,6 +1,4 @@
-"""Failed jobs stay in the store: list them, mend the cause, and redrive them."""
-
-from collections import Counter
+"""Failed jobs stay in the store: group them by error, mend the cause, and redrive them."""
 
 from treadle import App
 
@@ -18,14 +16,12 @@ def main() -> None:
     with app.worker() as worker:
         worker.wait_idle(timeout=60)
 
-        failed = app.jobs.list(state="failed", name=convert.name).items
-        causes = Counter(str(job.error) for job in failed)
-        print("failed:", dict(causes))
-        assert causes == {"KeyError: 'GBP'": 2}
+        [group] = app.jobs.errors(name=convert.name)
+        print(f"{group.count} failed, the latest with {group.latest.error}")
+        assert (group.count, group.type) == (2, "KeyError")
 
         rates["GBP"] = 1.2
-        for job in failed:
-            app.jobs.get(job.id).redrive()
+        app.jobs.redrive(name=convert.name, error=KeyError)
         results = [handle.result(timeout=60) for handle in handles]
 
     assert results == [100, 120, 90, 120]

@@ -186,7 +186,7 @@ class Jobs:
         Failed jobs go only with `state="failed"`, and one whose key is live never does.
         """
         age, deleted = micros(older_than, "older_than"), 0
-        while count := self._registry.store.prune(age, cleanable_states(state), BATCH):
+        while count := self._registry.store.prune(age, _cleanable_states(state), BATCH):
             deleted += count
         return deleted
 
@@ -199,12 +199,14 @@ def page_of(store: Store, selection: Selection, limit: int, cursor: str | None) 
 
 
 def drain(registry: Registry, name: str | None, queue: str | None) -> list[Handle[Any]]:
+    """Make the scheduled jobs due now, and return their handles. See `App.drain`."""
     store, specs = registry.store, registry.specs
     handles: list[Handle[Any]] = []
     name, queue = _filter(name, "name"), _filter(queue, "queue")
     names = [name]
     waiting = {count.name for count in store.counts() if count.state == State.SCHEDULED}
-    if any(map(is_signal, waiting)):  # Such a step is not delayed, and would only wait again.
+    # A step that waits for a signal is scheduled too. Made due, it would only wait again.
+    if any(map(is_signal, waiting)):
         names = [one for one in sorted(waiting) if name in (None, one) and not is_signal(one)]
     for one in names:
         while ids := store.drain(one, queue, BATCH):
@@ -223,7 +225,7 @@ def look_up(store: Store, job_id: object) -> Ending:
     return found[0]
 
 
-def cleanable_states(state: str | None) -> Sequence[State]:
+def _cleanable_states(state: str | None) -> Sequence[State]:
     if state is None:
         return PRUNED_STATES
     if not parse_state(state).finished:

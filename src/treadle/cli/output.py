@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from datetime import UTC, datetime
 from typing import Any
 
@@ -107,6 +109,19 @@ def job_fields(status: Status) -> dict[str, Any]:
     ]
     fields = {name: getattr(status, name) for name in names}
     return fields | {"logs": logs, "duration": status.duration}
+
+
+@contextmanager
+def output_kept_clean() -> Iterator[None]:
+    """What the user's code and its subprocesses print goes to standard error meanwhile."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def configure_logging(level: str = "info", format: str = "auto") -> None:

@@ -1,10 +1,8 @@
 """The commands that take a job and its arguments: `run`, `enqueue` and `graph`."""
 
 import json
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -17,7 +15,16 @@ from typer.core import TyperCommand
 from treadle import Graph, JobFailed, UsageError, Worker
 from treadle.cli.live import follow
 from treadle.cli.options import Json, Namespace, Url, use_store
-from treadle.cli.output import cell, complain, configure_logging, note, report, say, say_json
+from treadle.cli.output import (
+    cell,
+    complain,
+    configure_logging,
+    note,
+    output_kept_clean,
+    report,
+    say,
+    say_json,
+)
 from treadle.cli.parameters import read_arguments, split_flags
 from treadle.cli.targets import TARGET_HELP, find_job
 from treadle.client.calls import Call, Submission
@@ -122,19 +129,6 @@ def run(
     elif result is not None:
         speaks = isinstance(result, str) or _has_own_text(result)
         say(str(result) if speaks else json.dumps(plain, indent=2, ensure_ascii=False))
-
-
-@contextmanager
-def output_kept_clean() -> Iterator[None]:
-    """What the user's code and its subprocesses print goes to standard error meanwhile."""
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)
 
 
 def _has_own_text(result: object) -> bool:

@@ -6,8 +6,7 @@ from typer import Argument, Option
 
 from treadle import InvalidArguments, UsageError
 from treadle.cli.options import Json, Namespace, Url, use_store
-from treadle.cli.output import report
-from treadle.cli.running import output_kept_clean
+from treadle.cli.output import output_kept_clean, report
 from treadle.cli.targets import TARGET_HELP, find_signal
 from treadle.cli.values import Reader
 from treadle.serialization.values import Unfit

@@ -81,7 +81,7 @@ def _culprit(run: Status) -> str | None:
 
 def find(app: App, request: Request) -> str:
     """Where the search box leads: to the one job whose id was typed or pasted, or to a list."""
-    typed = given(request, "text") or given(request, "id") or ""
+    typed = given(request, "text") or ""
     # Whatever is around a whole id, as in a URL or a line of a log, is of no account.
     whole = around_ids(typed.lower())[1::2]
     ids = [job.id for job in app.store.endings(whole[:1], 0)]
@@ -89,4 +89,4 @@ def find(app: App, request: Request) -> str:
         ids = app.store.ids_starting(typed.lower(), 2)
     if len(ids) == 1:
         return f"/jobs/{ids[0]}"
-    return with_query("/jobs", **{**request.query_params, "text": typed, "id": None})
+    return with_query("/jobs", **{**request.query_params, "text": typed})

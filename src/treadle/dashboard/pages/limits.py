@@ -72,7 +72,8 @@ def _entries(groups: Sequence[Group], search: str | None) -> list[tuple[Group, L
         found += [(group, key) for key in group.keys if _matches(search, key.name, key.key_text)]
         if not group.keys and _matches(search, group.name, None):
             found.append((group, None))
-    if len(found) > PAGE_SIZE:  # Long backlogs come first, but rows do not swap at every job.
+    # Long backlogs come first. They are compared in powers of eight, so that rows seldom swap.
+    if len(found) > PAGE_SIZE:
         found.sort(key=lambda entry: -(entry[1].waiting.bit_length() // 3) if entry[1] else 1)
     return found
 
@@ -81,9 +82,8 @@ def _blocks(gates: Sequence[GateRecord], search: str | None) -> list[tuple[GateK
     """Those of `current().limit(...)`, and the windows of `each`. Neither can be steered."""
     held = ((written(gate.key), gate) for gate in gates if gate.holders)
     others = ((key, gate) for key, gate in held if key.kind not in LIMIT_KINDS)
-    return [(key, gate) for key, gate in others if _matches(search, key.name, key.value)][
-        :PAGE_SIZE
-    ]
+    found = [(key, gate) for key, gate in others if _matches(search, key.name, key.value)]
+    return found[:PAGE_SIZE]
 
 
 def written(gate_key: str) -> GateKey:
