@@ -1,1 +1,1 @@
-"""What an operator uses: lists of jobs, queues, and the feed of events."""
+"""What an operator uses: searches and bulk actions, queues, limits, triggers, events, copies."""

@@ -111,14 +111,17 @@ class Defaults:
         self._shared: dict[str, Collection[str]] = {}
 
     def match(self, job: Candidate, given: Collection[str], path: str) -> bool:
-        """`given` is from `arguments_of`, and so is also empty if the arguments are not known."""
+        """Whether the job left this parameter to a default that is wanted.
+
+        `given` is from `arguments_of`, and so is also empty if the arguments are not known.
+        """
         if job.name not in self.names[path] or path in given:
             return False
         is_known = bool(given) or (job.payload == "{}" and job.phase != Phase.PREPARE)
         return is_known and path not in self._shared_with(job)
 
     def _shared_with(self, job: Candidate) -> Collection[str]:
-        """The parameters that an `each` fills for its item. Their ids differ only after the dot."""
+        """The parameters that an `each` fills for its item. One read serves all the items."""
         siblings = job.id.rpartition(".")[0]
         if siblings and siblings not in self._shared:
             parents = self._store.get([x.parent for x in self._store.get([job.id]) if x.parent])

@@ -1,4 +1,4 @@
-"""The true backlog, for those who watch a store: what is due, and what has waited longest."""
+"""The backlog, for the dashboard and for metrics: what is due, and what has waited longest."""
 
 from typing import NamedTuple
 

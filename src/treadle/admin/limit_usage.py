@@ -140,6 +140,7 @@ class Survey:
         keys = set(self._usage)
         for target, settings in self._stored.items():
             name, value = split_target(target)
+            # A target with `@` holds what the code declares, and is no key.
             if any(settings[1:]) and not value.startswith("@"):
                 keys.add((name, value))
         with_keys = {name for name, value in keys if value != ALL_KEYS}

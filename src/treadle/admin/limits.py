@@ -140,6 +140,7 @@ class Limits:
                 raise UsageError(f"until={until.isoformat()} has passed; give a later time")
         elif until is not None:
             end = now + max(1, micros(until, "until", positive=True))
+        # A pause of all keys also holds those that were resumed singly during an earlier one.
         exempt = self._single_keys(name, ["paused_until"], 0) if key is None else []
         self._change(
             (self._targets(name, key, kinds), {"paused_until": end}),
@@ -156,7 +157,7 @@ class Limits:
             settings.paused_until
             for settings in self._registry.store.limit_settings([key_target(name, ALL_KEYS)])
         ):
-            fields = {**_NO_STOP, "paused_until": 0}
+            fields = {**_NO_STOP, "paused_until": 0}  # Zero exempts it from the pause of all keys.
         self._change((targets, fields))
 
     def _change(self, *groups: tuple[Iterable[str], Fields]) -> None:
@@ -187,8 +188,12 @@ class Limits:
     def _targets(
         self, name: str, key: object, kinds: Kinds, *, undoing: bool = False
     ) -> builtins.list[str]:
-        """Text such as `7` may mean several keys. Then it is the one that has jobs, or else all of
-        them; so `undoing` also takes those without jobs."""
+        """The targets of the settings for one key, or for all keys.
+
+        A typed key such as `7` may be the number or the text. If one of those has jobs, it is the
+        one meant, and otherwise both are. `undoing` also takes those with no jobs, since an earlier
+        change may have gone to both.
+        """
         if key is None:
             return [key_target(name, ALL_KEYS)]
         if len(values := _possible_keys(name, key, kinds)) > 1:

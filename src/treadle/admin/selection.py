@@ -1,4 +1,4 @@
-"""Filters, checked: what to ask a store for, and the tests that then decide."""
+"""A search's filters as a `Selection`: a query for the store, and tests for what it returns."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

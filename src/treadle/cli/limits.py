@@ -75,7 +75,7 @@ def pause(
     name: Name,
     key: Key = None,
     until: Annotated[
-        str | None, Option(help="A time, or a length of time such as 10m. Default: until resumed.")
+        str | None, Option(help="A local time, or a length such as 10m. Default: until resumed.")
     ] = None,
     as_json: Json = False,
     url: Url = None,

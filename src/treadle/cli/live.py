@@ -49,9 +49,10 @@ def follow(
     stopping: Flag,
     if_free: Callable[[Callable[[], None]], None] | None = None,
 ) -> bool:
-    """Until the job has finished, which gives True, or `stopping` is set.
+    """Show the job until it has finished or `stopping` is set. Returns whether it finished.
 
-    With `if_free` the terminal is shared, so it prints only plain lines, and only through that.
+    A debugger gives `if_free`, which runs a printing function only while no job needs the terminal.
+    There are then plain lines in place of the live display.
     """
     on_terminal = sys.stderr.isatty() and not if_free
     live = Live(console=Console(stderr=True), auto_refresh=False)

@@ -14,7 +14,7 @@ from treadle.stores import DefaultFile, with_known_password
 
 
 def _or_from_environment(namespace: str | None) -> str | None:
-    """A project's settings have weighed the variable already, and its producers go by them."""
+    """In a framework's project the variable is left to its settings, which may override it."""
     if namespace or invocation.get().project:
         return namespace
     return os.environ.get("TREADLE_NAMESPACE") or None

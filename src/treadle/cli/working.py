@@ -76,7 +76,7 @@ def worker(
     app = load_app(target)
     use_store(app._registry, url, namespace)
     configure_logging(log_level, log_format)
-    # Made even to be supervised, since making it checks the options.
+    # A supervisor does not run this worker, but making it checks the options before any starts.
     own = Worker(
         app._registry, app._declared, concurrency=concurrency, queues=queues_to_serve(app, queue),
         lease=lease_time, grace=grace_time, max_children=max_children, max_memory=max_memory,

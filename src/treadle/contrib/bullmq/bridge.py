@@ -37,7 +37,7 @@ class Bridge:
         self._lock = threading.Lock()
         served = [] if station.only_one_job else [route for route in routes if route.served]
         self._servers = [Server(connection, route, registry, station) for route in served]
-        with ExitStack() as self._parts:  # It closes what has started, unless all does.
+        with ExitStack() as self._parts:  # If a part cannot start, this closes the others.
             self._parts.callback(connection.close)
             if served:
                 station.store.require_durable()

@@ -66,7 +66,7 @@ class Held:
         return news
 
     def _new_lines(self, lines: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-        """Workers' clocks may differ, so the last line is looked for, rather than later times."""
+        """The lines after `last_line`, by position and not by time, as workers' clocks differ."""
         given = [at for at, line in enumerate(lines, 1) if str(line["time"]) == self.last_line]
         return lines[max(given, default=0) :]
 
@@ -75,7 +75,7 @@ class Held:
         return {"ending": {"result": result, **keep}}
 
     def failed(self, reason: str, trace: str = "") -> Change:
-        """For good: Treadle has done the retrying, so BullMQ's `attempts` would multiply it."""
+        """The failure is final. Treadle has retried already, so BullMQ's `attempts` is ignored."""
         traces = [*(loose_json(self.traces) or ()), trace or reason]
         if (limit := self.options.get("stackTraceLimit")) is not None:
             traces = traces[-limit:] if limit else []

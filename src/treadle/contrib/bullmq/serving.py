@@ -253,7 +253,7 @@ class Server(Watcher):
                 self._unstored.append((held, job))
 
     def _follow(self) -> float:
-        """This worker tells of the jobs that it has ended itself. The rest are polled."""
+        """Read the held jobs: at once those that this worker has ended, and the rest at a poll."""
         ids = {self._ended.popleft() for _ in range(len(self._ended))}
         if self._following and (began := time.monotonic()) >= self._poll_at:
             self._poll_at = began + RETRY_PAUSE

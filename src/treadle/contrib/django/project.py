@@ -33,7 +33,7 @@ _OPTIONS = ("URL", "NAMESPACE", "DATABASE", "RETENTION", "VOLATILE", "IMPORTS")
 
 
 class Project:
-    """Django makes a backend for each thread; they share one of these, the app's `Framework`."""
+    """The app's `Framework`. Django makes a backend for each thread, and they all share this."""
 
     def __init__(self, alias: str, options: Mapping[str, Any]) -> None:
         self._alias = alias

@@ -1,1 +1,4 @@
-"""Each module reads what one page shows. Its template has the same name."""
+"""What the pages show, read from the store.
+
+A module with a `show` is a page, and its template has the same name. The others are parts of pages.
+"""

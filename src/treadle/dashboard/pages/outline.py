@@ -58,7 +58,7 @@ class Outline:
         return cls(run, Plan.load(run.plan), steps) if len(steps) == run.size else None
 
     def urgency(self, at: int) -> tuple[bool, int]:
-        """The lowest most needs a look. A failure that is optional or was caught stops nothing."""
+        """A sort key, most urgent first. A failure that is optional or was caught comes last."""
         step = self.steps[at]
         excused = step.state in REDRIVABLE and (is_optional(step) or at in self._caught)
         return excused, BY_URGENCY.index(shown_state(step.state))

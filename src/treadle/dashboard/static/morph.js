@@ -53,7 +53,7 @@ function keyed(parent) {
   }));
 }
 
-// Such a row outstays its place in the list, or the next row's button would take its place.
+// A row in use stays after it has left the list, or the next row's button would slide under the click.
 function isInUse(row) {
   return row.contains(document.activeElement) || (row.matches(":hover") && row.querySelector(CONTROLS));
 }
