@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from treadle.model.queries import NameActivity
 from treadle.model.records import Document, Gate, PastAttempt, StoredEvent, Unique
 from treadle.model.time import Micros
+from treadle.support.batching import weighed_batches
 from treadle.support.documents import load_fields
 
 T = TypeVar("T")
@@ -280,13 +281,4 @@ class Transfer(ABC):
 
 def paged(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
     """Pages of the items. It reads no further than the page that it gives."""
-    page: list[T] = []
-    size = 0
-    for item in items:
-        page.append(item)
-        size += weigh(item)
-        if size >= PAGE_SIZE or len(page) == PAGE_ROWS:
-            yield page
-            page, size = [], 0
-    if page:
-        yield page
+    return weighed_batches(items, PAGE_ROWS, weigh, PAGE_SIZE)

@@ -12,6 +12,7 @@ from treadle.model.states import Protection
 from treadle.stores.redis.refusals import OutOfMemory
 from treadle.stores.redis.server import Server
 from treadle.stores.support import dependents_of, short_success
+from treadle.support.batching import weighed_batches
 
 T = TypeVar("T")
 
@@ -26,16 +27,9 @@ _STEP_BYTES = 1000
 
 def chunks(
     items: Sequence[T], size: int, weigh: Callable[[T], int], most: int = CHUNK_BYTES
-) -> list[Sequence[T]]:
-    """One or more slices of at most `size` items. A slice ends early once it weighs `most`."""
-    found: list[Sequence[T]] = []
-    start = weight = 0
-    for end, item in enumerate(items):
-        if weight >= most or end - start == size:
-            found.append(items[start:end])
-            start, weight = end, 0
-        weight += weigh(item)
-    return [*found, items[start:]]
+) -> list[list[T]]:
+    """The items in pieces for one script each. No items make one empty piece."""
+    return list(weighed_batches(items, size, weigh, most)) or [[]]
 
 
 def job_bytes(job: NewJob) -> int:
