@@ -1,5 +1,7 @@
 """The settings of limits: sizes, pauses, whole-key snoozes and breakers."""
 
+from dataclasses import fields
+
 import pytest
 
 from tests.stores.kit import START, Worker, ids, job, outcome, slots, steer, throttle
@@ -9,6 +11,7 @@ from treadle.model.records import LimitSettings
 from treadle.model.time import DAY, HOUR, SECOND
 from treadle.stores.constants import REOPENED
 from treadle.stores.contract import FAILURES_KEPT
+from treadle.stores.transfer import WholeLimit
 
 BREAKER = slots("breaker:api:1", UNLIMITED)
 FAILURE, SUCCESS = Feedback(Effect.FAILURE, SECOND, 2), Feedback(Effect.SUCCESS)
@@ -199,3 +202,8 @@ def test_backlogs_count_only_jobs_that_are_queued_behind_gates(store, worker):
     store.enqueue([job("plain"), job("later", gates=gates, delay=DAY)])
     worker.claim(1)
     assert store.backlogs() == [(gates, 3)]
+
+
+def test_a_copy_carries_every_setting_of_a_limit():
+    carried = [field.name for field in fields(WholeLimit)]
+    assert carried == [*LimitSettings._fields, "forget_at", "wake_at"]

@@ -146,7 +146,7 @@ class WholeDocument(Part):
 
 @dataclass(slots=True)
 class WholeLimit(Part):
-    """`LimitSettings`, with their timers."""
+    """The fields of `LimitSettings`, in their order, and then their timers."""
 
     part = "limits"
 
@@ -160,7 +160,9 @@ class WholeLimit(Part):
     cooldown_until: Micros | None = None
     about: Document | None = None
     forget_at: Micros | None = None
+    """When a breaker forgets its failures."""
     wake_at: Micros | None = None
+    """When the store must next look at these settings, as when a pause ends."""
 
 
 @dataclass(slots=True)

@@ -6,30 +6,21 @@ from typing import Any
 
 from treadle.model.exchanges import Effect, Feedback
 from treadle.model.gates import FOREVER, LIMIT_KINDS, Cause, is_breaker, targets_of
-from treadle.model.records import Document, LimitChange, StoredEvent
+from treadle.model.records import LimitChange, StoredEvent
 from treadle.model.time import Micros
 from treadle.stores.constants import REOPENED
 from treadle.stores.contract import FAILURES_KEPT
 from treadle.stores.sqlite.gates import reopen
 from treadle.stores.sqlite.ledger import Ledger, Row
+from treadle.stores.transfer import WholeLimit
 
 
 @dataclass(slots=True)
-class _Settings:
+class _Settings(WholeLimit):
     """A row of the table `limit_settings`."""
 
-    target: str
-    concurrency: int | None = None
-    burst: int | None = None
-    interval: Micros | None = None
-    paused_until: Micros | None = None
-    snoozed_until: Micros | None = None
-    failures: int | None = None
-    cooldown_until: Micros | None = None
-    about: Document | None = None
-    forget_at: Micros | None = None
     reopened: str | None = None
-    wake_at: Micros | None = None
+    """The last gate that `_reopen` has done, while more are to follow."""
 
     @property
     def cause(self) -> Cause | None:

@@ -9,10 +9,11 @@ FROM jsonb_each(?) CROSS JOIN [limit_settings] ON target = value
 SELECT json_group_array(json_array({settings_columns})) FROM [limit_settings]
 
 -- name: limit_row
-SELECT {settings_columns}, forget_at, reopened, wake_at FROM [limit_settings] WHERE target = ?
+SELECT {settings_columns}, forget_at, wake_at, reopened FROM [limit_settings] WHERE target = ?
 
 -- name: save_limit
-INSERT OR REPLACE INTO [limit_settings] VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+INSERT OR REPLACE INTO [limit_settings] ({settings_columns}, forget_at, wake_at, reopened)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 
 -- name: drop_limit
 DELETE FROM [limit_settings] WHERE target = ?
