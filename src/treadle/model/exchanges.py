@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from treadle.model.records import Document, Expansion, Gate, StoredEvent
@@ -68,6 +69,10 @@ class Claim(NamedTuple):
     """As the last `ProgressUpdate` with output gave it."""
     cancelling: str | None = None
     """The reason of a cancel that its protection has put off."""
+
+
+make_claim = partial(tuple.__new__, Claim)
+"""`Claim._make` without its call into Python. It does not check that all fields are given."""
 
 
 class Verdict(StrEnum):

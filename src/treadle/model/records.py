@@ -7,6 +7,7 @@ A `Document` is JSON text that a store keeps and returns but never parses.
 
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from treadle.model.states import Kind, Phase, Protection
@@ -114,6 +115,10 @@ class StoredEvent(NamedTuple):
     """A `Reason`, or for `limited` the key of the shut gate."""
     data: Document | None = None
     """For `retrying` and `failed`, the outcome's error."""
+
+
+make_event = partial(tuple.__new__, StoredEvent)
+"""`StoredEvent._make` without its call into Python. It does not check that all fields are given."""
 
 
 class EventEntry(NamedTuple):

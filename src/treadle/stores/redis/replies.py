@@ -1,19 +1,15 @@
 """Making claims and events from the compact forms in which scripts give them."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import repeat
 from typing import Any
 
-from treadle.model.exchanges import Claim
-from treadle.model.records import StoredEvent
+from treadle.model.exchanges import Claim, make_claim
+from treadle.model.records import StoredEvent, make_event
 from treadle.model.states import Kind
 
 _RUN_AT, _PAYLOAD = map(Claim._fields.index, ("run_at", "payload"))
 _ROUTINE = (["started", Kind.JOB], ["succeeded", Kind.JOB])
-# These do what a named tuple's `_make` does, in a third of the time.
-_claim = partial(tuple.__new__, Claim)
-_event = partial(tuple.__new__, StoredEvent)
 
 
 def claims_in(columns: list[Any], payloads: Sequence[bytes]) -> list[Claim]:
@@ -24,7 +20,7 @@ def claims_in(columns: list[Any], payloads: Sequence[bytes]) -> list[Claim]:
     columns[_RUN_AT] = list(map(int, times)) if type(times) is list else int(times)
     columns[_PAYLOAD] = list(map(bytes.decode, payloads))
     spread = [column if type(column) is list else repeat(column) for column in columns]
-    return list(map(_claim, zip(*spread, strict=False)))
+    return list(map(make_claim, zip(*spread, strict=False)))
 
 
 def events_in(batches: Iterable[Sequence[Any]], *, routine: bool = True) -> list[StoredEvent]:
@@ -37,7 +33,7 @@ def events_in(batches: Iterable[Sequence[Any]], *, routine: bool = True) -> list
             if type(record[2]) is list:
                 what, kind, ids, names, *rest = record
                 fields = zip(repeat(what), repeat(kind), ids, names, *map(repeat, rest))
-                events += map(_event, fields)
+                events += map(make_event, fields)
             else:
-                events.append(_event(record))
+                events.append(make_event(record))
     return events

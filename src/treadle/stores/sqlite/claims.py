@@ -3,20 +3,19 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 from itertools import islice
 
-from treadle.model.exchanges import Claim, Scope
+from treadle.model.exchanges import Claim, Scope, make_claim
+from treadle.model.records import make_event
 from treadle.model.states import ATTEMPT_PHASES, State
 from treadle.stores.contract import CLAIM_BYTES, TURNS
 from treadle.stores.sqlite.lanes import Lanes
-from treadle.stores.sqlite.ledger import Ledger, make_event
+from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.ready import Head, Ready
 from treadle.stores.sqlite.statements import LARGE
 
 _MOST_EMPTY_LEVELS = 32
 _PAYLOAD = Claim._fields.index("payload")
-_make_claim = partial(tuple.__new__, Claim)
 
 
 def claim(ledger: Ledger, worker: str, scope: Scope, free: int) -> tuple[list[Claim], bool]:
@@ -39,7 +38,7 @@ def _claims(ledger: Ledger, jobs: Sequence[Head]) -> list[Claim]:
     if large := {job.seq: row for job, row in zip(jobs, rows, strict=True) if job.size > LARGE}:
         for seq, payload in ledger.sql.rows("payloads", list(large)):
             large[seq][_PAYLOAD] = payload
-    claims: list[Claim] = list(map(_make_claim, rows))
+    claims: list[Claim] = list(map(make_claim, rows))
     if ledger.queued:
         ledger.queued.difference_update(job.id for job in claims)
     ledger.events += [

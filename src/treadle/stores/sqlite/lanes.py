@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from pydantic_core import from_json
 
-from treadle.model.records import Gate
+from treadle.model.records import Gate, make_event
 from treadle.stores.sqlite.gates import Levels, Rank, reopen
-from treadle.stores.sqlite.ledger import Ledger, make_event
+from treadle.stores.sqlite.ledger import Ledger
 from treadle.stores.sqlite.ready import Head, Ready, Subqueue
 
 _MOST_ROUNDS = 24

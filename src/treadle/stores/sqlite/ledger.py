@@ -3,14 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import filterfalse
 from typing import Any, TypeAlias
 
 from pydantic_core import from_json
 
 from treadle.model.ids import expansion_of, step_id
-from treadle.model.records import Document, Gate, NewJob, NewStep, PastAttempt, StoredEvent
+from treadle.model.records import (
+    Document,
+    Gate,
+    NewJob,
+    NewStep,
+    PastAttempt,
+    StoredEvent,
+    make_event,
+)
 from treadle.model.states import ATTEMPT_PHASES, RETRYING, Phase, State
 from treadle.model.time import Micros
 from treadle.stores.constants import BATCH
@@ -25,8 +32,6 @@ _LISTS = frozenset({"gates", "dependents"})
 _DELAYED = frozenset({State.SCHEDULED, RETRYING})
 
 _Result: TypeAlias = tuple[int, Document | None]
-make_event = partial(tuple.__new__, StoredEvent)
-"""`StoredEvent._make` without its call into Python."""
 
 
 @dataclass(slots=True, eq=False)

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from itertools import compress
 
 from treadle.model.exchanges import ClaimOutcome, Verdict
+from treadle.model.records import make_event
 from treadle.model.states import State
-from treadle.stores.sqlite.ledger import Ledger, make_event
+from treadle.stores.sqlite.ledger import Ledger
 
 _RUNNING, _SUCCEEDED = str(State.RUNNING), str(State.SUCCEEDED)
 _NOTHING_MORE = ClaimOutcome("", 0, Verdict.SUCCEEDED)[4:]
