@@ -62,7 +62,6 @@ class Database:
         self._operate = f"CALL {schema.name}.operate({format}, $1, $2, $3, $4, $5, NULL)".encode()
 
     def _start(self, pool: ConnectionPool[Any] | None) -> None:
-        self._process = os.getpid()
         # Unlike a lock, a semaphore lets other greenlets run even if gevent patches only later.
         self._preparing = threading.Semaphore()
         self._native: ConnectionPool[Any] | None = None
@@ -70,6 +69,8 @@ class Database:
         self._common = CallersPool(pool, common) if pool else common
         self._reserved = {"heartbeat": Pool(self.source, 1), "exchange": Pool(self.source, 2)}
         self._standbys: dict[int, ListeningPool] = {}
+        # Last, or another thread of a forked child could still find the parent's connections.
+        self._process = os.getpid()
 
     def _notice_fork(self) -> None:
         """A child forgets its parent's connections, and psycopg does not close them for it."""

@@ -9,7 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -117,10 +117,14 @@ def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
     opened: Future[Connection] = Future()
 
     def attempt() -> None:
+        with _forking:
+            _attempts.add(opened)
         try:
             opened.set_result(opener())
         except Exception as error:
             opened.set_exception(error)
+        finally:
+            _attempts.discard(opened)
 
     try:
         threading.Thread(target=attempt, name="treadle-connect", daemon=True).start()
@@ -131,6 +135,28 @@ def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
     except TimeoutError:
         opened.add_done_callback(lambda late: None if late.exception() else late.result().close())
         raise Silent from None
+
+
+# While libpq connects it takes locks of OpenSSL and of the C library. A child that is forked just
+# then inherits them taken, and can never connect. So a fork waits for the attempts under way, and
+# new ones wait for the fork.
+_attempts: set[Future[Connection]] = set()
+_forking = threading.RLock()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    wait(_attempts.copy(), OPERATION_TIMEOUT)
+
+
+def _after_fork_in_child() -> None:
+    _attempts.clear()  # Those that outlasted the wait will never end here.
+    _forking.release()
+
+
+system.at_fork(
+    before=_before_fork, after_in_parent=_forking.release, after_in_child=_after_fork_in_child
+)
 
 
 def is_idle(connection: Connection) -> bool:
