@@ -1,6 +1,7 @@
 """How a worker gathers items into calls."""
 
 import asyncio
+import json
 import os
 import threading
 
@@ -196,3 +197,37 @@ def test_an_item_that_kills_its_child_fails_no_other(in_children):
         assert innocent.result(100) == "live"
         with pytest.raises(WorkerLost):
             killer.result(100)
+
+
+@pytest.mark.stores("sqlite")
+@pytest.mark.parametrize("values", [[1, "bb", 3, "dddd"], [1, 2, 3, 4]])
+def test_steps_stored_before_their_job_became_a_batch_get_their_own_arguments(
+    app, in_children, values
+):
+    @app.job
+    def echo(value: str | int) -> str | int:
+        return value
+
+    @app.job(name=bundles.lengths.name, queue="after the deploy")
+    def length(texts: str | int) -> None: ...
+
+    @app.workflow
+    def measure(values: list[str | int]) -> None:
+        for value in values:
+            length.step(echo.step(value))
+
+    run = measure.enqueue(values)
+    with app.worker(1, queues="default") as worker:
+        worker.wait_idle(60)
+    with in_children.worker() as worker:
+        worker.wait_idle(60)
+
+    ids = [step.id for step in run.status().steps.values() if step.name == length.name]
+    texts = [value for value in values if isinstance(value, str)]
+    for value, step in zip(values, app.store.get(ids), strict=True):
+        if value in texts:
+            assert (step.state, json.loads(step.payload)) == ("succeeded", {"texts": value})
+            assert json.loads(step.result)[:2] == [len(value), len(texts)]
+        else:
+            assert step.state == "failed"
+            assert str(value) in json.loads(step.error)["message"]

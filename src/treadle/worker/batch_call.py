@@ -37,7 +37,9 @@ class BatchCall(Execution):
         first = items[0]
         super().__init__(first.claim, first.registry, first.store, first.inputs, first.job.host)
         self.job = RunningBatch([item.job for item in items])
-        self._items = self._called = items
+        self._items = items
+        self._called = items
+        """The items that the function gets: all but those whose argument could not be made."""
         self._decided: dict[Execution, ClaimOutcome] = {}
         for item in items:
             item.call = self
@@ -45,7 +47,7 @@ class BatchCall(Execution):
 
     @property
     def members(self) -> Sequence[Execution]:
-        return self._items
+        return self._called
 
     def stop(self) -> None:
         """Cancelling an item discards only its result, unless no other is wanted either."""
@@ -54,7 +56,7 @@ class BatchCall(Execution):
 
     def endings(self, outcome: ClaimOutcome) -> list[tuple[Execution, ClaimOutcome]]:
         # A child's death proves nothing against any one of several items.
-        if outcome.verdict == Verdict.CRASHED and len(self._items) > 1:
+        if outcome.verdict == Verdict.CRASHED and len(self._called) > 1:
             outcome = outcome._replace(verdict=Verdict.SUSPECTED)
         error = self.take_error()
         for item in self._items:
@@ -65,11 +67,17 @@ class BatchCall(Execution):
         return [(item, self._decided[item]) for item in self._items]
 
     def adopt(self, outcomes: Sequence[ClaimOutcome]) -> ClaimOutcome:
-        self._decided = dict(zip(self._items, outcomes, strict=True))
+        self._decided.update(zip(self._called, outcomes, strict=True))
         return self.outcome(Verdict.SUCCEEDED)
 
     def _refers(self) -> bool:
         return any(item._refers() for item in self._items)
+
+    def fill_in_for_child(self) -> ClaimOutcome | None:
+        """An item that cannot be filled in ends alone, and is not sent to the child."""
+        self._decided = {item: end for item in self._items if (end := item.fill_in_for_child())}
+        self._called = [item for item in self._items if item not in self._decided]
+        return None if self._called else self.outcome(Verdict.FAILED)
 
     def arguments(self) -> Arguments:
         """An item whose argument cannot be loaded fails alone, and is left out of the call."""
