@@ -134,7 +134,7 @@ def test_health_follows_the_claim_loop(treadle, connected):
         assert treadle("health").out == "healthy\n"
         assert [found["id"] for found in treadle("workers", "--json").json()] == [worker.id]
         assert worker.id in treadle("workers").out
-        with worker._stepping:  # The heartbeat goes on, but no claim can be made.
+        with worker._claim_loop.stepping:  # The heartbeat goes on, but no claim can be made.
             stalled_at = time.monotonic()  # An older report may tell of an earlier stall.
             eventually(lambda: time.monotonic() - stalled_at > 1)
             eventually(lambda: any(found.claim_age > 1 for found in connected.app.workers()))

@@ -64,7 +64,7 @@ def test_a_job_hears_that_its_worker_is_stopping_and_another_takes_it_up(app, pr
 
 @pytest.mark.stores("sqlite")
 def test_a_coroutine_can_checkpoint_while_it_is_handed_back(app, monkeypatch):
-    monkeypatch.setattr("treadle.worker.worker.UNWIND_TIMEOUT", 60)
+    monkeypatch.setattr("treadle.worker.claim_loop.UNWIND_TIMEOUT", 60)
     handle = lengthy.saves_when_handed_back.enqueue()
     with app.worker(grace=0):
         next(handle.stream(timeout=60))

@@ -1,4 +1,4 @@
-"""The claim loop: report what has finished, claim what there is room for, and start it."""
+"""A step of the claim loop: report what has ended, claim what there is room for, and start it."""
 
 import asyncio
 import math

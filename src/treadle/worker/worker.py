@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Self
 
@@ -23,13 +23,13 @@ from treadle.runtime.companions import Station
 from treadle.runtime.registry import Registry
 from treadle.runtime.waiting import Wait, refuse_on_worker_loop
 from treadle.stores import Store
-from treadle.support import interruptible
-from treadle.support.errors import FormatTooNew, StoreUnavailable, UsageError
+from treadle.support.errors import StoreUnavailable, UsageError
 from treadle.support.green import refuse_green_threads
 from treadle.support.offloading import offload
 from treadle.support.text import checked_count, checked_name, storable
 from treadle.worker.aliases import AliasFinder
-from treadle.worker.dispatcher import UNWIND_TIMEOUT, Dispatcher
+from treadle.worker.claim_loop import ClaimLoop
+from treadle.worker.dispatcher import Dispatcher
 from treadle.worker.execution import Execution
 from treadle.worker.heartbeat import Heartbeat
 from treadle.worker.keeper.process import Keeper
@@ -39,7 +39,7 @@ from treadle.worker.processes.pool import ProcessPool
 from treadle.worker.pruner import Pruner
 from treadle.worker.resources import hosting, warn_of_unknown_jobs
 from treadle.worker.scheduler import Scheduler
-from treadle.worker.service import RETRY_PAUSE, Service, guarded
+from treadle.worker.service import Service
 from treadle.worker.starvation import Starvation
 from treadle.worker.threads import LoopThread
 from treadle.worker.watchdog import Watchdog
@@ -83,24 +83,18 @@ class Worker:
         self._concurrency = checked_count(concurrency, "concurrency")
         self._queues = None if queues is None else _queue_names(queues)
         self._lease = micros(lease, "lease", positive=True)
-        self._grace = seconds(grace, "grace")
+        self._claim_loop = ClaimLoop(self.id, registry, seconds(grace, "grace"))
         self._max_children = (
             _CHILDREN if max_children is None else checked_count(max_children, "max_children")
         )
         self._max_memory = None if max_memory is None else size_in_bytes(max_memory, "max_memory")
         self._supervised = supervised
-        self._memory: OwnMemory | None = None
         self._only = only
         self._aliases = AliasFinder(registry, self._store)
-        self._calling_back = True
-        """Whether it still claims callbacks, as it does for a while after it has begun to close."""
         self._pid = os.getpid()
-        self._paused = False
-        self._close_by: float | None = None
         self._dispatcher: Dispatcher | None = None
         self._parts = ExitStack()
         self._closing = threading.Lock()
-        self._stepping = threading.RLock()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -129,23 +123,19 @@ class Worker:
     @property
     def stopping(self) -> bool:
         """Whether it has begun to close: on request, or because its store is in a newer format."""
-        return self._close_by is not None
+        return self._claim_loop.stopping
 
     @property
     def _outgrown(self) -> bool:
-        return bool(self._memory and self._memory.outgrown)
-
-    @property
-    def _taking_jobs(self) -> bool:
-        return not (self._paused or self.stopping or self._outgrown)
+        return self._claim_loop.outgrown
 
     def pause(self) -> None:
         """Claim no more jobs. Those that run go on."""
-        self._set_paused(True)
+        self._claim_loop.set_paused(True)
 
     def resume(self) -> None:
         """Claim jobs again after `pause`."""
-        self._set_paused(False)
+        self._claim_loop.set_paused(False)
 
     def wait_idle(self, timeout: Duration | None = None) -> None:
         """Wait until no job that this worker could take is running, due or waiting to retry.
@@ -165,11 +155,7 @@ class Worker:
 
         Safe in a signal handler.
         """
-        hurried = now or self.stopping
-        self._close_by = time.monotonic() + (0 if hurried else self._grace)
-        if self._dispatcher:
-            self._dispatcher.stopping = True
-            self._dispatcher.wake()
+        self._claim_loop.shut_down(now=now)
 
     def close(self) -> None:
         """Stop claiming, give running jobs the grace period, and hand back the rest."""
@@ -192,8 +178,6 @@ class Worker:
             await closing
             raise
 
-    # Starting
-
     def _start(self, loop: asyncio.AbstractEventLoop | None) -> None:
         if self._dispatcher or self.stopping:
             raise UsageError("a worker runs once; make another with app.worker()")
@@ -203,7 +187,7 @@ class Worker:
 
     def _assemble(self, parts: ExitStack, loop: asyncio.AbstractEventLoop | None) -> None:
         """What is entered here is left in the reverse order by `close`."""
-        registry, store = self._registry, self._store
+        registry, store, claim_loop = self._registry, self._store, self._claim_loop
         self._pid, self._started_at = os.getpid(), store.now()
         parts.callback(bus.flush)
         if loop is None:
@@ -224,14 +208,14 @@ class Worker:
         if not self._only:
             pool.check(registry.jobs.values())
 
-        if self._max_memory:
-            self._memory = OwnMemory(self.id, self._max_memory, self._supervised)
+        limit = self._max_memory
+        memory = OwnMemory(self.id, limit, self._supervised) if limit else None
         self._watchdog = Watchdog(loop, dispatcher)
         self._starvation = Starvation(self.id, self._running_here)
         keeper = Keeper(store, self.id, self._lease, self._starvation.starved)
         parts.callback(keeper.close)
-        writes = self._writes = KeeperWrites(
-            keeper, self._stepping,
+        writes = KeeperWrites(
+            keeper, claim_loop.stepping,
             lambda: bool(
                 dispatcher.starting_jobs or dispatcher.calling_listeners or self._running_here()
             ),
@@ -244,11 +228,11 @@ class Worker:
         services: list[tuple[Service, float]] = [(heartbeat, heartbeat.step())]
         parts.callback(self._retire)
         services.append((self._watchdog, 0))
-        dispatcher.deliverer.delivery.declare()
-        if not self._only:
-            self._scheduler = Scheduler(registry, self.id, self._schedules)
-            self._scheduler.declare()
-            dispatcher.learn_new_jobs()
+        # This declares the triggers, which must be there before a schedule records any event.
+        dispatcher.learn_new_jobs()
+        scheduler = None if self._only else Scheduler(registry, self.id, self._schedules)
+        if scheduler:
+            scheduler.declare()
             services.append((Pruner(store, registry.retention, pool), 0))
             logger.info(
                 "worker %s started on %s; queues: %s; jobs: %s", self.id, store.location,
@@ -262,18 +246,15 @@ class Worker:
             service.start(pause)
             parts.callback(service.stop)
         parts.callback(store.listen(dispatcher.wake, dispatcher.pace.idle))
-        claim_loop = threading.Thread(
-            target=self._run, args=[dispatcher], name="treadle-dispatcher", daemon=True
-        )
-        claim_loop.start()
-        parts.callback(self._await_end, claim_loop)
-        if not self._only:
-            self._scheduler.start()
-            parts.callback(self._scheduler.stop)
+        claim_loop.start(dispatcher, writes, self._starvation, memory)
+        parts.callback(claim_loop.join)
+        if scheduler:
+            scheduler.start()
+            parts.callback(scheduler.stop)
 
     def _open_companions(self, parts: ExitStack, dispatcher: Dispatcher) -> None:
         station = Station(
-            self.id, self._store, self._lease / SECOND, lambda: self._taking_jobs,
+            self.id, self._store, self._lease / SECOND, self._claim_loop.is_taking_jobs,
             queues=self._queues, only_one_job=bool(self._only), private=self._private,
         )  # fmt: skip
         for make in self._registry.companions:
@@ -281,6 +262,7 @@ class Worker:
             parts.callback(companion.close)
 
     def _info(self) -> Document:
+        """What each heartbeat tells the store about this worker."""
         dispatcher = self._running()
         if self.stopping:  # The claim loop does this too, but it may be held up.
             dispatcher.mark_stopping()
@@ -288,7 +270,7 @@ class Worker:
         return self_report(
             self._registry.jobs, self._concurrency, self._started_at, queues=self._queues,
             aliases=self._registry.aliases, only=self._only, busy=len([*dispatcher.busy()]),
-            paused=not self._taking_jobs,
+            paused=not self._claim_loop.is_taking_jobs(),
             claim_age=time.monotonic() - dispatcher.last_exchange,
             unstopped=self._watchdog.unstopped,
             unsaved=dispatcher.outbox.unsaved | dispatcher.output.unsaved,
@@ -303,97 +285,6 @@ class Worker:
         """The executions whose code runs in this process, and so may take the GIL."""
         executions = list(self._running().executions.values())
         return [x for x in executions if not x.ended and x.executor in ("async", "thread")]
-
-    # Running
-
-    def _run(self, dispatcher: Dispatcher) -> None:
-        self._outage = False
-        self._serve(dispatcher, lambda: self.stopping)
-        if self._registry.triggers:
-            self._finish_callbacks(dispatcher)
-        self._calling_back = False
-        self._serve(dispatcher, lambda: dispatcher.idle or self._overdue())
-        for execution in list(dispatcher.executions.values()):
-            execution.stop()
-        give_up = time.monotonic() + UNWIND_TIMEOUT
-        self._serve(dispatcher, lambda: not dispatcher.executions or time.monotonic() >= give_up)
-
-    def _finish_callbacks(self, dispatcher: Dispatcher) -> None:
-        """Claim callbacks until the last of this worker's jobs has had its own.
-
-        It does not wait to be idle, since other workers' jobs may keep making callbacks.
-        """
-
-        def jobs_ended() -> bool:
-            return all(x.spec.is_callback for x in dispatcher.executions.values())
-
-        def none_left() -> bool:
-            delivered = not dispatcher.deliverer.behind
-            return self._outage or (delivered and (dispatcher.exhausted or self._paused))
-
-        self._serve(dispatcher, lambda: jobs_ended() or self._overdue())
-        dispatcher.deliverer.hurry()
-        self._serve(dispatcher, lambda: none_left() or self._overdue())
-
-    def _overdue(self) -> bool:
-        return time.monotonic() >= (self._close_by or 0)
-
-    def _serve(self, dispatcher: Dispatcher, finished: Callable[[], bool]) -> None:
-        while not finished():
-            pause = guarded(lambda: self._step(dispatcher), "claim loop")
-            if pause is None:
-                time.sleep(RETRY_PAUSE)
-            elif not finished():
-                dispatcher.wait(pause)
-
-    def _step(self, dispatcher: Dispatcher) -> float:
-        self._writes.warm_up()
-        try:
-            with self._stepping:
-                stopping = dispatcher.only_callbacks = self.stopping
-                calling_back = self._calling_back and bool(self._registry.triggers)
-                dispatcher.claiming = not self._paused and (not stopping or calling_back)
-                if self._memory and not stopping:
-                    self._mind_memory(self._memory, dispatcher)
-                dispatcher.starved = self._starvation.starved()
-                if stopping:
-                    dispatcher.mark_stopping()
-                pause = dispatcher.step()
-        except StoreUnavailable as error:
-            if not self._outage:
-                logger.warning("worker %s waits for its store: %s", self.id, error)
-            self._outage = True
-            raise
-        except FormatTooNew as error:  # `close` raises it, when it tries to retire the worker.
-            if not self.stopping:
-                logger.error("worker %s stops: %s", self.id, error)
-            self.shut_down(now=True)
-            raise
-        if self._outage:
-            logger.warning("worker %s has reached its store again", self.id)
-            self._outage = False
-        return pause
-
-    def _mind_memory(self, memory: OwnMemory, dispatcher: Dispatcher) -> None:
-        """A worker that has outgrown its limit closes only once it is idle.
-
-        Until then no grace period runs, and its death still counts against its jobs, one of which
-        may be taking all the memory there is.
-        """
-        memory.check(busy=not dispatcher.idle)
-        if memory.outgrown:
-            dispatcher.claiming = False
-            dispatcher.stopping = True  # For `current().stopping`, so that long jobs can snooze.
-            if dispatcher.idle:
-                self._close_by = time.monotonic() + self._grace
-
-    def _set_paused(self, paused: bool) -> None:
-        self._paused = paused
-        if self._dispatcher:
-            self._dispatcher.wake()
-        if paused:
-            with self._stepping:  # So that no claim is made after `pause` has returned.
-                pass
 
     def _running(self) -> Dispatcher:
         if not self._dispatcher:
@@ -411,16 +302,6 @@ class Worker:
             return all(x.is_idle() for x in dispatcher.companions) and dispatcher.idle
 
         return idle_wait(self._registry, store, matters, timeout, is_idle, skips_paused=True)
-
-    # Stopping
-
-    def _await_end(self, claim_loop: threading.Thread) -> None:
-        try:
-            interruptible.join(claim_loop)
-        except KeyboardInterrupt:
-            self.shut_down()
-            interruptible.join(claim_loop)
-            raise
 
     def _retire(self) -> None:
         try:
