@@ -3,7 +3,7 @@
 import os
 import time
 
-from treadle import App, current
+from treadle import App, Throttle, current
 
 app = App()
 
@@ -24,3 +24,13 @@ def fragile(texts: list[str]) -> list[str]:
     if "die" in texts:
         os._exit(1)
     return texts
+
+
+@app.batch(size=64, wait=86_400)
+def patient(items: list[int]) -> list[int]:
+    return [len(items)] * len(items)
+
+
+@app.batch(size=64, wait=86_400, throttle=Throttle(3, per=1))
+async def throttled(items: list[int]) -> list[int]:
+    return [len(items)] * len(items)

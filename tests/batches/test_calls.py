@@ -231,3 +231,19 @@ def test_steps_stored_before_their_job_became_a_batch_get_their_own_arguments(
         else:
             assert step.state == "failed"
             assert str(value) in json.loads(step.error)["message"]
+
+
+@pytest.mark.stores("sqlite")
+def test_a_burst_does_not_wait_for_items_that_cannot_come(in_children, processes):
+    later = bundles.patient.using(delay=2 * 86_400).enqueue(0)
+    handles = enqueue_all(in_children, bundles.patient, range(2))
+    assert processes.worker("--burst", target=bundles.__name__, lease=60).wait(100) == 0
+    assert [handle.result(0) for handle in handles] == [2, 2]
+    assert later.status().state == "scheduled"
+
+
+@pytest.mark.stores("sqlite")
+def test_a_burst_waits_for_items_that_a_throttle_is_about_to_let_through(in_children, processes):
+    handles = enqueue_all(in_children, bundles.throttled, range(4))
+    assert processes.worker("--burst", target=bundles.__name__, lease=60).wait(100) == 0
+    assert [handle.result(0) for handle in handles] == [4] * 4

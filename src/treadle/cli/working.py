@@ -110,6 +110,7 @@ def queues_to_serve(app: App, words: list[str] | None) -> list[str] | None:
 
 def serve(worker: Worker, *, burst: bool = False) -> None:
     """Run a worker from the main thread until a signal or, with `burst`, until it is idle."""
+    worker._burst = burst
     with on_stop_signals(worker.shut_down) as stopping, worker:
         while not (stopping.wait(0 if burst else 0.5) or worker.stopping):
             if burst:

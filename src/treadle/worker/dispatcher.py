@@ -76,6 +76,8 @@ class Dispatcher:
         """Whether the last exchange gave fewer jobs than it asked for."""
         self.has_producers = True
         """Whether jobs may come that none of its own make. If not, no batch waits for them."""
+        self.burst = False
+        """Whether its worker exits when idle. A batch then waits only for jobs that it knows of."""
         self.stopping = False
         self.pid = os.getpid()
         self.starved = False
@@ -303,8 +305,18 @@ class Dispatcher:
         for item in batcher.take_stopped():
             self.executors.finish(item, item.outcome(Verdict.UNSTARTED))
         if not batcher.has_grown:
-            none_can_come = not self.has_producers and len([*self.busy()]) == len(batcher.filling)
-            self.executors.start(batcher.take_due(everything=none_can_come or not self.claiming))
+            self.executors.start(batcher.take_due(everything=not self._expects_items()))
+
+    def _expects_items(self) -> bool:
+        """Whether more items may yet come for the calls that are filling."""
+        if not self.claiming:
+            return False
+        if self.has_producers and not self.burst:
+            return True
+        wake_in = self.last_reply.wake_in
+        if self.burst and wake_in is not None and wake_in / SECOND < self._batcher.due_in():
+            return True  # A retry may come due in time, or a throttle may get a token.
+        return len([*self.busy()]) > len(self._batcher.filling)  # A running job may make some.
 
     def _wants_routine_events(self) -> bool:
         triggered = self.deliverer.delivery.wants_routine_events

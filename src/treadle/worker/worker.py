@@ -90,6 +90,8 @@ class Worker:
         self._max_memory = None if max_memory is None else size_in_bytes(max_memory, "max_memory")
         self._supervised = supervised
         self._only = only
+        self._burst = False
+        """Set before the start by a caller that will close it once it is idle."""
         self._aliases = AliasFinder(registry, self._store)
         self._pid = os.getpid()
         self._dispatcher: Dispatcher | None = None
@@ -203,7 +205,8 @@ class Worker:
         root = None if self._private else self._only
         scope = Scope(frozenset(registry.specs), self._queues, root)
         dispatcher = Dispatcher(self.id, registry, store, scope, self._concurrency, loop, pool)
-        self._dispatcher, dispatcher.has_producers = dispatcher, not self._only
+        self._dispatcher = dispatcher
+        dispatcher.has_producers, dispatcher.burst = not self._only, self._burst
         parts.callback(dispatcher.close)
         if not self._only:
             pool.check(registry.jobs.values())
