@@ -114,6 +114,23 @@ def test_a_stuck_or_failing_subscriber_holds_up_nothing(memory_app, monkeypatch,
     assert "ZeroDivisionError" in caplog.text
 
 
+def test_a_subscriber_that_is_cancelled_gets_the_next_event(caplog):
+    seen = []
+
+    async def cancelled(event):
+        seen.append(event.data["result"])
+        raise asyncio.CancelledError
+
+    unsubscribe = treadle.subscribe(cancelled, "info")
+    try:
+        treadle.ensure(lambda: 1)
+        treadle.ensure(lambda: 2)
+        eventually(lambda: seen == [1, 2])
+    finally:
+        unsubscribe()
+    assert "a subscriber failed on job.succeeded" in caplog.text
+
+
 def test_an_old_cursor_and_an_unknown_filter_are_refused(app, flaky, url, namespace):
     feed = app.events()
     flaky.enqueue(1), flaky.enqueue(2)

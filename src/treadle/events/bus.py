@@ -94,7 +94,10 @@ class _Mailbox:
                     return
                 event = self._events.popleft()
             began = time.monotonic()
-            self._subscriber.deliver(event)
+            try:
+                self._subscriber.deliver(event)
+            except BaseException:  # Such as `CancelledError`. This thread must go on.
+                logger.exception("a subscriber failed on %s of %s", event.type, event.name)
             self.slow = time.monotonic() - began > _QUICK_CALLBACK
 
     def flush(self, timeout: float = _FLUSH_TIMEOUT, *, then_drop: bool = False) -> bool:
