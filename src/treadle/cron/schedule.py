@@ -33,6 +33,10 @@ SCHEDULE = "schedule"
 """The kind of document that a schedule is stored as."""
 _PLACING = {"queue": "default", "priority": 0, "expires_in": None}
 """The options of a job's decorator that are stored with each call of it, and their defaults."""
+_STORED = (
+    "definition", "declared_by", "paused", "next_run", "last_run", "last_job", "skipped", "watched",
+)  # fmt: skip
+"""The fields of an `Entry` that its document has."""
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -171,19 +175,9 @@ class Entry:
         return entry
 
     def change(self, *, remove: bool = False) -> DocumentChange:
-        kept = (
-            "definition",
-            "declared_by",
-            "paused",
-            "next_run",
-            "last_run",
-            "last_job",
-            "skipped",
-            "watched",
-        )
         if remove:
             self._announce("removed")
-        body = None if remove else as_json({name: getattr(self, name) for name in kept})
+        body = None if remove else as_json({name: getattr(self, name) for name in _STORED})
         # Only the workers that declare a schedule look for it, so one deleted from the code stops.
         due_at = self.next_run if self.declared_by is None else None
         name = self.definition.name
@@ -239,11 +233,11 @@ class Entry:
         """Take note of a backfill's jobs. They start in order, so the last stand for them all."""
         self.watched += [job for job in ids[-_MOST_WATCHED:] if job not in self.watched]
 
-    def fire(self, now: Micros, watched_since: Micros) -> None:
-        """Enqueue what is due. A tick before `watched_since` counts as missed."""
+    def fire(self, now: Micros, on_time_from: Micros) -> None:
+        """Enqueue what is due. A tick before `on_time_from` counts as missed."""
         own = self.definition
         ticks, total = _ticks(own.parsed, self.next_run or now, now)
-        on_time = [tick for tick in ticks if tick >= watched_since]
+        on_time = [tick for tick in ticks if tick >= on_time_from]
         wanted = {"all": ticks, "latest": on_time or ticks[-1:], "none": on_time}[own.catch_up]
         self._skip(total - len(wanted), "missed")
         if own.overlap == "skip":

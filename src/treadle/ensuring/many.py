@@ -27,7 +27,7 @@ Numbered: TypeAlias = tuple[int, Outcome[Any]]
 
 CONCURRENCY = 10
 _AHEAD = 16
-"""With calls in stock, a thread goes from one to the next without waiting for the caller."""
+"""How many calls are queued for each thread, so that it need not wait for the caller."""
 
 
 class _Window:
@@ -57,7 +57,7 @@ class _Window:
 def _stream(
     functions: Iterable[Function], policy: Policy, concurrency: int, ordered: bool, ahead: int = 1
 ) -> Generator[Numbered, None, None]:
-    """For each thread, it takes `ahead` functions whose outcomes have not been given out."""
+    """It reads at most `concurrency * ahead` functions beyond the outcomes that it has given."""
     with closing(Pool(policy, checked_count(concurrency, "concurrency"))) as pool:
         for function in functions:
             pool.add(function)

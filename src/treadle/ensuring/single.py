@@ -83,7 +83,8 @@ class Policy:
         self._retries = policies(options.get("retry", ENDLESS))
         self._timeout = None if timeout is None else seconds(timeout, "timeout", positive=True)
         self._accept = options.get("accept")
-        self._start = instant(at, "at") if at else system_clock() + micros(delay) if delay else 0
+        self._start_at = instant(at, "at") if at else system_clock() + micros(delay) if delay else 0
+        """When the first attempt is due, or zero for at once."""
         self._levels: dict[str, int] = {}
         self._listeners: dict[str, Listener] = {}
         for option, kind in _CALLBACKS.items():
@@ -107,7 +108,7 @@ class Policy:
             if kind in self._listeners and (rest := self._listeners[kind].notify(event)):
                 await runtime.complete(rest)
 
-        wait: float | None = self._start and max(0, self._start - system_clock()) / SECOND
+        wait: float | None = self._start_at and max(0, self._start_at - system_clock()) / SECOND
         while True:
             await runtime.sleep(wait or 0)
             if is_heard("job.started"):

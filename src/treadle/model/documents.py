@@ -31,7 +31,7 @@ class DocumentChange(NamedTuple):
     name: str
     expected: str | None
     """The revision that must be stored for the change to be made. `None` expects no document, and
-    `ANY_REVISION` expects nothing."""
+    `ANY_REVISION` skips the check."""
     revision: str
     """A new id."""
     body: Document | None

@@ -166,7 +166,7 @@ class PastAttempt(NamedTuple):
 
 
 LEFT_OUT: Document = "?"
-"""Stands for a document that was larger than its reader wanted. No JSON is so."""
+"""Stands for a document that was larger than its reader wanted. It is not valid JSON."""
 
 
 class Record(NamedTuple):

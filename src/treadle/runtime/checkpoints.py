@@ -88,8 +88,8 @@ class Checkpoints:
         return self._persist(attempt)
 
     def _save(self, change: DocumentChange, body: Document) -> bool:
-        """Progress clears the deaths that lead to `WorkerLost`. A job that comes back to the
-        checkpoint with which it began has made none, and gets them back."""
+        """A new checkpoint shows progress, so it lowers the counts of deaths that lead to
+        `WorkerLost`. The checkpoint with which the execution began puts them back."""
         claim = self._claim
         if claim.crashes or claim.suspicion:
             # A suspect stays one, since it may still be what kills its workers.
@@ -117,7 +117,7 @@ class Checkpoints:
                     logger.warning("the checkpoint of job %s waits: %s", self._claim.id, error)
                 raise
 
-        return Wait(look, None, str)
+        return Wait(look, timeout=None, explain=lambda: "the store is unavailable")
 
 
 def _is_alike(one: Document, other: Document) -> bool:

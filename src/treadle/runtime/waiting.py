@@ -79,6 +79,7 @@ class Wait(Generic[T]):
 
     def _poll(self) -> T | None:
         waited = time.monotonic() - self._began
+        # Under a `Harness` that is not running jobs, nothing could end the wait.
         futile = self._store in UNATTENDED and waited >= min(self._timeout, _UNATTENDED_TIMEOUT)
         try:
             found, self._has_looked = self._look(), True

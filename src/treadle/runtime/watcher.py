@@ -163,6 +163,7 @@ class _Watcher:
         return thread
 
     def _hear(self, text: str | None) -> None:
+        """`None` means that hints may have been missed, so every waiter looks again."""
         if text is None:
             concerned = self._everybody()
         else:
@@ -225,7 +226,7 @@ class _Watcher:
         rate = _DEAF_ROUND_RATE if self.hearing is False else _ROUND_RATE
         count = max(_LEAST_READ, int(rate * min(POLL, self._polled_at - before)))
         newest, self._round[-count:] = self._round[-count:], []
-        if self._read(newest) and not self._due:
+        if self._read(newest) and not self._due:  # A job has finished, and no hint said so.
             self.hearing = False
         if self._store in UNATTENDED:  # So that they can give up.
             _wake(self._everybody())

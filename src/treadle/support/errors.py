@@ -36,7 +36,7 @@ class HalfCopied(FormatTooNew):
     """`treadle copy` has begun to fill the store, and has not finished."""
 
     ticket = 0
-    """That of the copy."""
+    """The number that the copy has stored in place of the store's format."""
 
 
 class InvalidArguments(UsageError, ValueError):

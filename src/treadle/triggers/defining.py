@@ -14,7 +14,7 @@ from treadle.model.retry import Snooze
 from treadle.model.states import Kind, State
 from treadle.runtime.running import running
 from treadle.support.errors import InvalidResult, JobNotFound, StoreUnavailable, UsageError
-from treadle.support.text import checked_name
+from treadle.support.text import checked_flag, checked_name
 from treadle.workflows.results import load_result
 
 _FIRST = 2**31 - 1
@@ -25,8 +25,7 @@ def checked_selector(filters: Sequence[str], of: Iterable[Any] | None, steps: bo
     """`of` has names and globs."""
     if filters and callable(filters[0]):
         raise UsageError('@app.on needs to know the events; write @app.on("error") or the like')
-    if not isinstance(steps, bool):
-        raise UsageError(f"steps={steps!r} is not allowed; give True or False")
+    checked_flag(steps, "steps")
     names = None if of is None else tuple(sorted(set(map(_checked_subject, of))))
     if names == ():
         raise UsageError("of=[] would match no event; name a job, or leave it out for all")

@@ -28,7 +28,7 @@ def as_one(executions: Sequence[Execution]) -> Execution:
 
 
 class BatchCall(Execution):
-    """It runs as any job does. Its own outcome goes to each item that was not given another."""
+    """The call runs as any job does. An item that gets no outcome of its own gets the call's."""
 
     __slots__ = ("_called", "_decided", "_items")
     spec: BatchSpec

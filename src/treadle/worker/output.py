@@ -28,7 +28,7 @@ class _Backlog:
         self.claim = claim
         self.values: deque[bytes] = deque()
         self.row: ProgressUpdate | None = None
-        """The first values. Once made it stays as it is, so that the store can spot a repeat."""
+        """The row that is being sent. A retry sends it unchanged, so the store spots a repeat."""
         self.emitted_size = self.stored_size = claim.output_size
         self.outcome: ClaimOutcome | None = None
         self.error: Exception | None = None
@@ -53,7 +53,7 @@ class PendingOutput:
         self._wake = wake
         self._changed = threading.Condition()
         self._backlogs: dict[tuple[str, int], _Backlog] = {}
-        """Of each claim that has emitted, until its outcome is let go."""
+        """One for each claim that has emitted, until its outcome can be reported."""
         self._waiting: dict[_Backlog, None] = {}
         """Those with something to send, in the order of their turns."""
 

@@ -68,7 +68,7 @@ class Quarantine:
         self._closed = False
 
     def admit(self, claimed: list[Execution]) -> list[Execution]:
-        """Take over the suspects, and return the rest. A process job is isolated as it is."""
+        """Take over the suspects, and return the rest. A process job has its own child already."""
         others = []
         for execution in claimed:
             suspicion = execution.claim.suspicion

@@ -78,7 +78,7 @@ def _openings(
     """What the job must wait for next, until there is nothing."""
     hosts: list[Resources] = list(registry.hosts)
     own = next(host for host in hosts if host.loop is loop)
-    resources = hosts[0] if own.nested else own
+    resources = hosts[0] if own.nested else own  # `job.run()` uses those of a running worker.
     for lifespan in spec.lifespans:
         if job.cancelled:
             return

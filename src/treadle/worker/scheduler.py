@@ -20,7 +20,7 @@ class Scheduler(Service):
     """Fires schedules. It asks the store which run-time schedules are due. For those that its code
     declares, it keeps the due times itself, and reads a schedule only when its time comes.
 
-    The same question finds the receipts of signals that are due, so those need no poll.
+    The read that finds due schedules also finds the receipts of signals that are due.
     """
 
     def __init__(self, registry: Registry, worker: str, declared: Mapping[str, Definition]) -> None:
@@ -33,6 +33,7 @@ class Scheduler(Service):
         self._looks: list[tuple[Micros, str]] = []
         """A heap: when to look at each declared schedule next."""
         self._since: Micros = 0
+        """Ticks before this time count as missed, since no worker was there to fire them."""
 
     def declare(self) -> None:
         """Store this worker's definitions over any older ones."""
@@ -46,7 +47,7 @@ class Scheduler(Service):
     def _update_run_time_schedules(self) -> None:
         """Store today's options of their jobs, for whoever fires one without having that code."""
         specs, names = self._registry.specs, None
-        while names != []:
+        while names != []:  # First all of them, then those that somebody else changed meanwhile.
             entries = map(Entry.load, self._store.documents(SCHEDULE, names))
             changed = [entry for entry in entries if entry.follow_code(specs)]
             made = [

@@ -18,8 +18,8 @@ _EVERY = 0.5
 _TOO_LONG = 1.0
 """Seconds of waiting for the GIL. Dozens of threads that run plain Python cause far less."""
 _STILL_LONG, _RECOVERY = 0.15, 2.0
-"""The GIL is handed on unfairly, so a starved worker has some lucky waits. It counts as well again
-only when all its waits have been this short for so many seconds."""
+"""The GIL is handed on unfairly, so a starved worker has some lucky waits. It has recovered only
+when no wait has reached `_STILL_LONG` for `_RECOVERY` seconds."""
 
 
 class Starvation(Service):
@@ -30,25 +30,25 @@ class Starvation(Service):
         self._running = running
         self._due = math.inf
         self._until = -math.inf
-        self._reported = False
+        self._starved = False
         self._last_seen: list[str] = []
 
     def starved(self) -> bool:
         """Whether the worker is starved now. An overdue step counts, because the claim loop may get
         the GIL back before this service does."""
         due, now = self._due, time.monotonic()
-        return now - due >= _TOO_LONG or self._reported
+        return now - due >= _TOO_LONG or self._starved
 
     def step(self) -> float:
         now = time.monotonic()
         names = [execution.spec.name for execution in self._running()]
-        if (waited := now - self._due) >= (_STILL_LONG if self._reported else _TOO_LONG):
+        if (waited := now - self._due) >= (_STILL_LONG if self._starved else _TOO_LONG):
             self._until = now + _RECOVERY
-            if not self._reported:
-                self._reported = True
+            if not self._starved:
+                self._starved = True
                 self._report(waited, names or self._last_seen)
-        elif self._reported and now >= self._until:
-            self._reported = False
+        elif self._starved and now >= self._until:
+            self._starved = False
             logger.warning("worker %s gets the GIL again, and takes thread jobs", self._worker)
         self._last_seen = names
         self._due = time.monotonic() + _EVERY

@@ -20,6 +20,7 @@ class Watchdog(Service):
         self._loop = loop
         self._dispatcher = dispatcher
         self._asked_at: float | None = None
+        """When it gave the loop a callback, if the loop has yet to run that."""
         self._reported = False
         self._told_at: dict[Execution, float] = {}
         self.unstopped: dict[str, str] = {}
@@ -27,12 +28,12 @@ class Watchdog(Service):
 
     def step(self) -> float:
         self._find_unstopped()
-        if self._asked_at is None:
+        if (asked_at := self._asked_at) is None:
             if self._dispatcher.executions:
                 self._asked_at, self._reported = time.monotonic(), False
                 self._loop.call_soon_threadsafe(self._answer)
         elif not self._reported:
-            self._report(time.monotonic() - (self._asked_at or time.monotonic()))
+            self._report(time.monotonic() - asked_at)
         return 0.5
 
     def _find_unstopped(self) -> None:

@@ -111,7 +111,7 @@ def _renew(orders: Orders) -> None:
 
 
 def _accept_channels(orders: Orders, door: socket.socket) -> None:
-    """Through the door the worker passes other sockets, each to send writes on."""
+    """`door` is a socket over which the worker passes more sockets, each a channel for writes."""
     from treadle.support import system
 
     while channel := system.receive_socket(door):

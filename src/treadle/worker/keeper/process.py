@@ -68,6 +68,7 @@ class Keeper:
                 process.close()
 
     def _tend(self, began: float) -> None:
+        """Pass the heartbeat on, or replace a process that has died or grown."""
         if process := self._process:
             output = process.output()
             if process.status is not None:

@@ -71,7 +71,6 @@ class Child:
         self._host: Host | None = None
         """The worker whose claim it runs."""
         self._told_of_stopping = False
-        self._killed = False
         try:
             self._start()
         except (OSError, MemoryError) as error:
@@ -181,6 +180,7 @@ class Child:
         return execution.job if execution and execution.claim[:2] == key else None
 
     def _order(self, order: str, execution: Execution) -> None:
+        """Send the claims, with the order to `run` or to `begin` them."""
         self._host = execution.job.host
         name = execution.spec.name  # The child knows no aliases.
         stored_as = each_name(name) if execution.claim.kind == Kind.EACH else name

@@ -57,6 +57,7 @@ class _Parent:
                 self._pipe.send(message)
 
     def call(self, of_worker: bool, method: str, *args: object, **kwargs: object) -> Any:
+        """Call a method of the worker's store, or else of the app's. They differ in `job.run()`."""
         return self._ask("call", of_worker, method, args, kwargs)
 
     def changed(self, job: RunningJob) -> None:
@@ -91,7 +92,9 @@ class _Parent:
         self.orders.put(("leave",))
 
 
-class _Host:
+class _Runner:
+    """Does what the worker orders. Each order is a method here."""
+
     def __init__(
         self,
         parent: _Parent,
@@ -109,6 +112,7 @@ class _Host:
         self._made: Registry | None = None
         """The app that the factory made, if there is one."""
         self._fresh = True
+        """Whether it has yet to start a job."""
         self._stores: dict[Registry, Store] = {}
         self._resources = ExitStack()
         self._running: dict[tuple[str, int], Execution] = {}
@@ -156,6 +160,7 @@ class _Host:
         return None
 
     def _adopt(self, name: str, source: Source, lifespans: Sequence[str]) -> str | None:
+        """Find the job's app among the imports, and give it the worker's store."""
         apps = [self._made] if self._made else REGISTRIES
         found = (x for x in apps if name in x.specs and x.specs[name].module == source.module)
         if not (registry := next(found, None)):
@@ -257,18 +262,18 @@ def main() -> None:
     parent = _Parent(system.passed_pipe(pipe))
     system.lead_group(tied=True)
     _, levels, sys.argv, location = parent.orders.get()
-    host = _Host(parent, location, levels, expect_timeout)
+    runner = _Runner(parent, location, levels, expect_timeout)
     parent.send("answer", None)
     while True:
         match parent.orders.get():
             case ("load", *details):
-                parent.send("answer", host.load(*details))
+                parent.send("answer", runner.load(*details))
             case ("run", *details):
-                parent.send("answer", host.run(*details))
+                parent.send("answer", runner.run(*details))
             case ("begin", *details):
-                host.begin(*details)
+                runner.begin(*details)
             case ("stop", key):
-                host.stop(key)
+                runner.stop(key)
             case _:
                 break
-    host.close()
+    runner.close()

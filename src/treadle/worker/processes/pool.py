@@ -21,8 +21,8 @@ _IDLE_LIFE = 60.0
 
 
 class ProcessPool:
-    """Started on demand and reused. No more start at once than there are cores, and a job takes
-    whichever is ready first, so a burst of quick jobs needs only a few."""
+    """Children are started on demand and reused. No more start at once than there are cores, and a
+    job takes whichever is ready first, so a burst of quick jobs needs only a few."""
 
     def __init__(self, registry: Registry, most: int, max_memory: int | None = None) -> None:
         self.most = most
@@ -40,6 +40,7 @@ class ProcessPool:
         self.learn_jobs()
 
     def learn_jobs(self) -> None:
+        """Set `names` to those of the jobs that always run in a child."""
         registry = self._registry
         self.names = frozenset(
             name
@@ -68,7 +69,8 @@ class ProcessPool:
 
     def run(self, execution: Execution) -> ClaimOutcome:
         if not (child := self._take(execution)):
-            # Claims leave out only the jobs that always need a child, so any other must wait.
+            # While children are short, the worker claims fewer of `names`. A job that needs a child
+            # only for its own timeout would be claimed again at once, so it waits in the store.
             waits = not execution.stopped and execution.claim.name not in self.names
             return execution.make_way() if waits else execution.outcome(Verdict.UNSTARTED)
         try:
