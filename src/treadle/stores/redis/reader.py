@@ -1,12 +1,13 @@
 """The operations of the Redis store that change nothing.
 
-Times arrive as text, and an empty list as `{}`, since that is how Redis's Lua writes JSON.
+Times and other long numbers arrive as text, and an empty list as `{}`, since that is how
+Redis's Lua writes JSON.
 """
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from pydantic_core import from_json
@@ -53,7 +54,7 @@ class RedisReader(Store):
     def endings(self, ids: Sequence[str], largest: int | None = None) -> list[Ending]:
         found = self._read("endings", ids, largest=largest)
         return [
-            Ending._make((*fields, _time(finished_at), result, error, size, queue))
+            Ending._make((*fields, _number(finished_at), result, error, size, queue))
             for *fields, finished_at, result, error, size, queue in found
         ]
 
@@ -90,7 +91,7 @@ class RedisReader(Store):
             since=scan.since, until=scan.until,
         )  # fmt: skip
         for fields in found:
-            fields[_FINISHED_AT] = _time(fields[_FINISHED_AT])
+            fields[_FINISHED_AT] = _number(fields[_FINISHED_AT])
         return Scanned(list(map(Candidate._make, found)), reached)
 
     def count_steps(self, expansion_id: str) -> Mapping[str, int]:
@@ -140,15 +141,15 @@ class RedisReader(Store):
 
     def ids_starting(self, prefix: str, limit: int) -> list[str]:
         found: set[str] = set()
-        cursor = None
-        while cursor != "0" and len(found) < limit:
-            cursor, ids = self._server.run("ids_starting", prefix=prefix, cursor=cursor or "0")
+        for ids in self._server.pages("ids_starting", prefix=prefix):
             found.update(ids)
+            if len(found) >= limit:
+                break
         return sorted(found)[:limit]
 
     def gates(self, keys: Sequence[str] | None, limit: int) -> list[GateRecord]:
         return [
-            GateRecord(key, size, list(holders), _time(opens_at))
+            GateRecord(key, size, list(holders), _number(opens_at))
             for key, size, holders, opens_at in islice(self._gates(keys, limit), limit)
         ]
 
@@ -169,7 +170,7 @@ class RedisReader(Store):
         for some in batches(targets or (), self._server.batch):
             found += self._server.run("limit_settings", targets=some)[1]
         return sorted({
-            LimitSettings._make((target, *map(_time, numbers), about))
+            LimitSettings._make((target, *map(_number, numbers), about))
             for target, *numbers, about in {fields[0]: fields for fields in found}.values()
         })  # fmt: skip
 
@@ -182,11 +183,7 @@ class RedisReader(Store):
         return list(found.values())
 
     def _scan(self, script: str, **args: Any) -> Iterator[Any]:
-        """Every page of a script that goes through a hash. An item may come twice."""
-        cursor = None
-        while cursor != "0":
-            cursor, page = self._server.run(script, cursor=cursor or "0", **args)
-            yield from page
+        return chain.from_iterable(self._server.pages(script, **args))
 
     def first_in_line(self, key: str) -> str | None:
         job_id: str | None = self._server.run("first_in_line", key=key)
@@ -205,12 +202,7 @@ class RedisReader(Store):
         )
 
     def documents(self, kind: str, names: Sequence[str] | None) -> list[DocumentRecord]:
-        found = []
-        if names is None:
-            cursor = None
-            while cursor != "0":
-                cursor, page = self._server.run("documents", kinds=[kind], cursor=cursor or "0")
-                found += page
+        found = list(self._scan("documents", kinds=[kind])) if names is None else []
         for some in batches(names or (), self._server.batch):
             found += self._server.run("documents", kinds=[kind], names=some)[1]
         return sorted({record.name: record for record in map(_document, found)}.values())
@@ -277,13 +269,15 @@ def _gates(gates: Sequence[Any]) -> list[Gate]:
     return [Gate(key, size, int(interval), *rest) for key, size, interval, *rest in gates]
 
 
-def _time(text: str | None) -> Micros | None:
+def _number(text: str | None) -> int | None:
     return None if text is None else int(text)
 
 
 def _document(fields: Sequence[Any]) -> DocumentRecord:
     raw: Any = DocumentRecord(*fields)
-    record: DocumentRecord = raw._replace(due_at=_time(raw.due_at), position=_time(raw.position))
+    record: DocumentRecord = raw._replace(
+        due_at=_number(raw.due_at), position=_number(raw.position)
+    )
     return record
 
 
@@ -292,8 +286,8 @@ def _record(fields: Sequence[Any]) -> Record:
     record: Record = raw._replace(
         enqueued_at=int(raw.enqueued_at),
         run_at=int(raw.run_at),
-        started_at=_time(raw.started_at),
-        finished_at=_time(raw.finished_at),
+        started_at=_number(raw.started_at),
+        finished_at=_number(raw.finished_at),
         upstreams=from_json(raw.upstreams or "[]"),
         gates=_gates(raw.gates),
         history=[

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -77,6 +77,14 @@ class Server:
         if not isinstance(reply, list):
             return from_json(reply)
         return [part if isinstance(part, list) else from_json(part) for part in reply]
+
+    def pages(self, name: str, /, **args: Any) -> Iterator[Any]:
+        """Each page of a script that takes a cursor as SCAN does. An item may come twice."""
+        cursor = None
+        while cursor != "0":
+            cursor, page = self.run(name, cursor=cursor or "0", **args)
+            if page:
+                yield page
 
     def check(self) -> None:
         self._persist(self._check)

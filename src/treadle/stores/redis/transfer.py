@@ -59,11 +59,7 @@ class RedisTransfer(Transfer):
             yield from self._scan(part)
 
     def _scan(self, part: str, **args: Any) -> Iterator[Any]:
-        cursor = None
-        while cursor != "0":
-            cursor, page = self._server.run("export", part=part, cursor=cursor or "0", **args)
-            if page:
-                yield page
+        return self._server.pages("export", part=part, **args)
 
     def _jobs(self) -> Iterator[dict[str, Any]]:
         for state in (*State, RETRYING):
