@@ -47,7 +47,10 @@ def open_store(
 
 
 def with_known_password(url: str | None) -> str | None:
-    """Advice leaves a URL's password out. If `$TREADLE_URL` is the same store, it has it."""
+    """`$TREADLE_URL` if `url` is that with its password left out, and otherwise `url`.
+
+    The commands that Treadle suggests have no password, and this lets them work as printed.
+    """
     known = os.environ.get("TREADLE_URL", "")
     if url and known and url != known:
         with suppress(UsageError):

@@ -113,10 +113,13 @@ CLAIM_BYTES = 32 * 2**20
 TURNS = 4
 """How many turns fill a batch of claims. More would share it more finely, but each has a cost."""
 MOST_AHEAD = 10_000
+"""`ahead` stops counting here."""
 PAGE_BYTES = 2**20
 """A page of `output` ends with the row that takes its bodies past this size."""
 SCAN_BYTES = 4 * 2**20
+"""A `scan` stops once the documents that it has read pass this size."""
 OUTPUT_MARK = "+"
+"""Follows a job's id in a hint, to say that its output has grown."""
 
 
 class Standby(ABC):
@@ -138,11 +141,11 @@ class Standby(ABC):
         """Let that exchange go ahead. Safe from any thread, and in a signal handler."""
 
     def close(self) -> None:  # noqa: B027 - a standby may hold nothing
-        """Its worker will make no more exchanges."""
+        """Release what it holds, once its worker has made its last exchange."""
 
 
 class Store(ABC):
-    """Making one does no I/O. Its first operation creates or migrates the schema."""
+    """Constructing a store does no I/O. Its first operation creates or migrates the schema."""
 
     location: str
     """Where the store is, fit to show: an absolute path, or a URL without its password."""
@@ -183,7 +186,8 @@ class Store(ABC):
     def require_durable(self) -> None:
         """Raise `UsageError`, as `enqueue` does, if the store would lose new work in a crash.
 
-        It is for other ways of giving it new work. What is already stored carries on regardless.
+        Call it before adding new work by any other operation. Work that is already stored carries
+        on regardless.
         """
         return
 
@@ -261,11 +265,12 @@ class Store(ABC):
         keep to that order only roughly, as long as it goes round them all.
 
         Within a queue, earlier arrival goes first. Among gated jobs of one priority, each set of
-        gate keys takes a turn and offers its earliest job. A paused queue
-        gives nothing, and a queue's concurrency counts every claim on it. A job past its expiry
-        is never claimed, nor is one that is reserved for another worker who is still registered.
-        A store that is slow to find the front of a queue may pass over a job that has returned
-        there, but only for others of its priority, and only until `active` is next given.
+        gate keys takes a turn and offers its earliest job. A store that is slow to find the front
+        of a queue may pass over a job that has returned there, but only for others of its priority,
+        and only until `active` is next given.
+
+        A paused queue gives nothing, and a queue's concurrency counts every claim on it. A job past
+        its expiry is never claimed, nor is one that is reserved for another registered worker.
         Once one of `scope.caps` is reached, the rest is chosen as if its names were out of scope.
 
         Each call does a bounded amount of work, and gives `wake_in` zero if that left any undone.
@@ -339,7 +344,7 @@ class Store(ABC):
         """
 
     def standby(self) -> Standby | None:
-        """A new one, if the store has a way."""
+        """A new `Standby` for one worker, or `None` if this store cannot hold an exchange."""
         return None
 
     @abstractmethod
@@ -437,7 +442,7 @@ class Store(ABC):
 
     @abstractmethod
     def limit_settings(self, targets: Sequence[str] | None) -> list[LimitSettings]:
-        """Those of these targets that have any, or all; by target."""
+        """The settings that are stored for these targets, or for all; sorted by target."""
 
     @abstractmethod
     def backlogs(self) -> list[Backlog]:
@@ -496,7 +501,7 @@ class Store(ABC):
 
     @abstractmethod
     def set_limits(self, changes: Sequence[LimitChange]) -> Sequence[StoredEvent]:
-        """No claim commits afterwards under the old settings.
+        """Change the settings of limits. No claim commits afterwards under the old ones.
 
         Timers reopen the lanes of a limit with many keys, in bounded steps.
         """

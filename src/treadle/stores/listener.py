@@ -48,7 +48,10 @@ class Subscription(ABC):
 
 
 class Listener:
-    """If a message comes while `wanted` is clear, it unsubscribes until that is set again."""
+    """A thread that gives a channel's messages to `hear`, and reconnects after any error.
+
+    If a message comes while `wanted` is clear, it unsubscribes until that is set again.
+    """
 
     def __init__(
         self, connect: Callable[[], Subscription], hear: Hear, wanted: threading.Event | None = None

@@ -94,7 +94,7 @@ def not_created(location: str, namespace: str) -> StoreUnavailable:
 
 
 def too_new(location: str, found: int) -> FormatTooNew:
-    """For a store that holds a later format, or else the ticket of a copy."""
+    """The error for a store whose version is a later format, or the ticket of a copy."""
     if found // TICKETS == FORMAT:
         error = HalfCopied(
             f"the store at {location} is only half copied; wait for `treadle copy` to finish, "
@@ -117,6 +117,6 @@ def cursor_expired(cursor: str) -> CursorExpired:
 
 
 def short_success(outcome: ClaimOutcome) -> tuple[object, ...]:
-    """The fields of an outcome that has succeeded, up to the last that counts."""
+    """A successful outcome as a plain tuple, without the later fields that a success ignores."""
     report = (outcome.id, outcome.token, "succeeded", outcome.result, outcome.error)
     return (*report, 0, None, outcome.payload) if outcome.payload else report

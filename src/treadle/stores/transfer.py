@@ -181,7 +181,10 @@ class Bucket(Part):
 
 @dataclass(slots=True)
 class Emitted(Part):
-    """An `OutputRow` of a top-level job. This and those below are only taken in."""
+    """An `OutputRow` of a top-level job.
+
+    `pages` does not give this or the parts below: a copy makes them from the contract's reads.
+    """
 
     part = "output"
 
@@ -258,8 +261,10 @@ class Transfer(ABC):
 
     @abstractmethod
     def expect(self, ticket: int) -> None:
-        """Have all operations of this `Store` object work only while the store holds this ticket,
-        or this format. Otherwise they raise `FormatTooNew`."""
+        """Say what the store must hold: the ticket of a copy, or `FORMAT`.
+
+        While it holds anything else, the operations of this `Store` object raise `FormatTooNew`.
+        """
 
     @abstractmethod
     def begin(self, ticket: int) -> bool:

@@ -58,7 +58,10 @@ def without_volatile(url: str) -> tuple[str, bool]:
 
 
 def without_password(text: str) -> str:
-    """For text that no driver can parse. Where its password ends is unknown, so this hides more."""
+    """Hide the password in text that no driver can parse.
+
+    Where such a password ends is unknown, so some of what follows it may be hidden too.
+    """
     text = re.sub(r"(?is)((?:password|pwd|secret)\s*=).*", r"\1***", text)
     return re.sub(r"(?s)^((?:[^:/@]*:/+)?+[^:/]*:).*@", r"\1***@", text)
 
@@ -74,7 +77,10 @@ def url_of(location: str) -> str | None:
 
 
 def _with_parameters(rest: str, change: Callable[[str, str], str | None]) -> str:
-    """The rest of a URL is left as typed, since libpq's URLs are not quite those of `urllib`."""
+    """Rewrite each parameter of a URL by `change`, which drops one by returning `None`.
+
+    The rest is left as typed, since libpq's URLs are not quite those of `urllib`.
+    """
     address, _, query = rest.rpartition("?")
     if "?" not in rest or "@" in query.partition("=")[0]:  # Then the `?` is in the password.
         return rest

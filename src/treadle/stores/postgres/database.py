@@ -97,9 +97,9 @@ class Database:
         *,
         yields: bool = False,
     ) -> bytes:
-        """`request` gives the encoded arguments for each try.
+        """Run an operation, retrying it. `request` gives the encoded arguments for each try.
 
-        A call that `yields` gives nothing in place of trying again for a lock.
+        If a lock is taken, a call that `yields` returns an empty reply rather than try again.
         """
         lock_timeout = _KEY_TIMEOUT if operation == "enqueue" else _LOCK_TIMEOUT
 

@@ -83,12 +83,12 @@ class Pool:
             self._room.leave()
 
     def take_one_from(self, other: "Pool") -> None:
-        """If that has one to spare."""
+        """Move an idle connection here from another pool, if it has one."""
         if connection := other._take_idle():
             self._idle.append(connection)
 
     def close(self) -> None:
-        """A connection that is in use is closed when it comes back."""
+        """Close the idle connections now, and those that are in use when they come back."""
         self._reconnect_at = math.inf
         self._closings += 1
         while connection := self._take_idle():

@@ -42,7 +42,7 @@ class Source:
         """Whether a connection has ever taken writes, so that a read-only one means a failover."""
 
     def settings(self) -> dict[str, Any]:
-        """Of several hosts, a standby is never chosen unasked: its reads could be out of date."""
+        """What to connect with. Among several hosts it asks for the primary, as a standby lags."""
         settings = self._given_settings()
         several = "," in f"{settings.get('host')}{settings.get('hostaddr')}"
         return {"target_session_attrs": "primary" if several else "any", **settings}

@@ -23,8 +23,9 @@ from treadle.stores.postgres.wire import Connection, Deadline, is_idle, is_poole
 T = TypeVar("T")
 
 _MOST_UNWANTED = 8
-"""Wake-ups since the last wait. After so many the worker is busy, so producers are spared them."""
+"""After this many wake-ups without a wait, the worker is busy. It then stops listening."""
 _DISTRUST_FOR = 60.0
+"""Seconds for which the worker does not stand by, after the server has refused to let it."""
 
 
 class ListeningPool(Standby):

@@ -36,7 +36,7 @@ class Notifications(Subscription):
 
     @classmethod
     def open(cls, source: Source, channel: str) -> Self:
-        """On a connection of its own."""
+        """Open a connection that serves only to listen to the channel."""
         with ExitStack() as on_failure:
             connection = on_failure.enter_context(closing(connect(source.open, Deadline())))
             if is_pooled(connection):  # It would lend the listening connection to others.

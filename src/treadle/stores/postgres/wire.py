@@ -61,7 +61,7 @@ def decode_with_texts(reply: bytes) -> tuple[Any, bytes]:
 
 
 def cut(texts: bytes, sizes: Iterable[int]) -> list[str]:
-    """Part the texts that followed a reply's JSON."""
+    """Split the texts that followed a reply's JSON, given the size of each in bytes."""
     view = memoryview(texts)
     parts = [str(view[a:b], "utf-8") for a, b in pairwise(accumulate(sizes, initial=0))]
     if b"\1" not in texts:
@@ -94,6 +94,8 @@ class OwnConnection(psycopg.Connection[Any]):
 
 
 class Deadline:
+    """When an operation gives up. Each sign of progress renews it."""
+
     def __init__(self, grace: float = 0) -> None:
         self.grace = grace
         """Further seconds of silence to allow, for work that cannot send keepalives."""

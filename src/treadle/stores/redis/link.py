@@ -28,7 +28,7 @@ class Link:
         """Drop the connections that are idle, if they are Treadle's to drop."""
 
     def close(self) -> None:
-        """Drop all the connections, likewise."""
+        """Drop all the connections, if they are Treadle's to drop."""
 
 
 class OwnLink(Link):

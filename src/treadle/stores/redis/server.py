@@ -122,7 +122,7 @@ class Server:
         return None
 
     def standby(self) -> Standby | None:
-        """The application's own client has its own ways of routing and of retrying."""
+        """`None` for the application's client, whose routing and retries a standby would bypass."""
         stream = f"{self.prefix}wakeups"
         return BlockedRead(self._link, stream) if isinstance(self._link, OwnLink) else None
 

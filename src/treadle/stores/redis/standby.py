@@ -18,6 +18,7 @@ from treadle.stores.redis.link import OwnLink, hang_up
 _LATE_BY = 0.1
 """Seconds. An idle server notices only this often that a wait is over."""
 _DISTRUST_FOR = 60.0
+"""Seconds for which the worker does not stand by, after the server has refused to let it."""
 
 
 class BlockedRead(Standby):

@@ -72,7 +72,7 @@ class ListenersFile:
         return Address(port, secret) if abs(time.time() - written_at) < _KEPT_FOR else None
 
     def free_place(self) -> int:
-        """Any, so that listeners which start together seldom pick the same. It raises if full."""
+        """A random one, so that listeners which start together seldom clash. It raises if full."""
         return secrets.choice([place for place in range(_PLACES) if not self.holder(place)])
 
     def hold(self, place: int, address: Address, channel: bytes) -> None:

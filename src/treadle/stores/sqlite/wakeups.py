@@ -61,7 +61,7 @@ class Wakeups:
         secret = os.urandom(8)
         database = self._database
         listener = database and Listener(partial(_Port, database, channel, secret), hear, wanted)
-        # Only a `Listener` makes up for what was not wanted, so without one everything is.
+        # Only a `Listener` makes up for messages that were held back, so without one all go out.
         self._local[secret] = (channel, os.getpid(), hear, wanted if listener else None)
 
         def stop() -> None:

@@ -1,7 +1,7 @@
 -- The entry point. Every operation is one call, with its arguments as a JSON object, `a`, and a
--- JSON reply. Documents may come beside the one, in `packed`, and follow the other. Later formats
--- must keep the signatures of `dispatch` and `operate`, so that an older process is told why it is
--- refused.
+-- JSON reply. Documents may come beside the arguments, in `packed`, and may follow the reply. Later
+-- formats must keep the signatures of `dispatch` and `operate`, so that an older process is told
+-- why it is refused.
 --
 -- Locks are taken in this order, and held until the commit:
 --

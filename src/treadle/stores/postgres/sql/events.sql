@@ -30,7 +30,7 @@ BEGIN
     END IF;
 END $$;
 
--- Records one thing of plain jobs. Their batch is an object, which the reader makes events of.
+-- Records the same event for each of some plain jobs. The batch is one object, not a list.
 CREATE OR REPLACE FUNCTION record_plain(what text, ids text[], names text[], now bigint)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -54,7 +54,8 @@ CREATE OR REPLACE FUNCTION local_trims() RETURNS SETOF treadle LANGUAGE sql STAB
     SELECT * FROM treadle WHERE origin = event_origin()
 $$;
 
--- The batches that this transaction has recorded. `record` notes that there is one of its kind.
+-- The batches that this transaction has recorded, with or without those of `record_plain`. `record`
+-- sets `treadle.recorded`, so that no query is needed if there are none but those.
 CREATE OR REPLACE FUNCTION own_events(with_plain bool = true) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
     own xid8 := pg_current_xact_id_if_assigned();

@@ -1,4 +1,4 @@
--- Slots and throttles. A gate is a JSON array of its key, size and interval.
+-- Slots and throttles. A gate is a JSON array with the fields of `Gate`.
 --
 -- Slots are counted, not kept in a counter. A throttle is kept as the time at which its bucket is
 -- full again; each token taken moves that on by one interval.

@@ -11,7 +11,7 @@ local stored, verdicts = {}, {}
 -- A table with the fields of `LimitSettings`, and these of the store's own:
 --   forget_at  when its breaker forgets the failures
 --   reopened   while its gates' lanes are being reopened, {a place in `KINDS`, the last gate done}
---   wake_at
+--   wake_at    when they must next be looked at, as when a pause ends
 function steering.get(target)
   if not stored[target] then
     local packed = redis.call('HGET', keys.limits, target)

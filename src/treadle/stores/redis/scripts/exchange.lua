@@ -4,7 +4,8 @@
 --      scope (the fields of `Scope`; with a `names_id`, its names are kept, and may be left out)
 -- Out: a change, of {claims, revoked, wake_in, deferred, lacks_names}, with the claims' payloads
 --      before its events. It is `deferred` if it began a backlog. Then it claims nothing, as the
---      jobs would lie idle while the caller finishes the backlog. Nor does it if it `lacks_names`.
+--      jobs would lie idle while the caller finishes the backlog. It also claims nothing if it
+--      `lacks_names`: the scope left its names out, and none are kept under its `names_id`.
 
 local call = require('call')
 local claims = require('claims')

@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- Make delayed jobs due now, and queue runs that wait for their steps.
 -- In:  ids
--- Out: a change, of nothing
+-- Out: a change, of null
 
 local runs = require('runs')
 

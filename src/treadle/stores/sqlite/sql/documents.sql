@@ -35,5 +35,6 @@ ON CONFLICT DO UPDATE SET
 DELETE FROM [documents] WHERE kind = ? AND name = ?
 
 -- name: drop_owned_documents
+-- The EXISTS skips the search for the jobs if no document has an owner.
 DELETE FROM [documents] WHERE EXISTS (SELECT 1 FROM [documents] WHERE owner IS NOT NULL)
     AND owner IN (SELECT id FROM [jobs] WHERE seq IN (SELECT value FROM jsonb_each(:seqs)))

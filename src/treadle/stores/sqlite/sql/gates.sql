@@ -19,6 +19,7 @@ SELECT json_group_array(json_array(
 INSERT OR IGNORE INTO [taken_slots] (key, holder, job, size) {items}
 
 -- name: slots_of
+-- The key of each slot that these jobs hold. The WHERE skips the search if no slot is taken.
 SELECT json_group_array(slot.key) FROM jsonb_each(?) CROSS JOIN [taken_slots] slot ON job = value
 WHERE (SELECT 1 FROM [taken_slots])
 
