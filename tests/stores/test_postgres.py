@@ -1,12 +1,9 @@
 """What only the PostgreSQL store has: servers, roles, pools and connections that can fail."""
 
-import select
-import socket
 import socketserver
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 
 import psycopg
 import pytest
@@ -27,11 +24,11 @@ from tests.stores.kit import (
     step,
     told,
 )
+from tests.stores.servers import Proxy, hears, told_in_full
 from tests.stores.test_races import race
 from tests.support.binaries import free_port
 from tests.support.postgres import PASSWORD, USER, PgBouncer, PostgresServer
 from tests.support.waiting import eventually
-from treadle.model.ids import new_id
 from treadle.model.queries import Query
 from treadle.model.time import DAY
 from treadle.stores import listener, open_store
@@ -65,26 +62,6 @@ def impatient(monkeypatch):
     monkeypatch.setattr(listener, "PING_EVERY", 0.1)
 
 
-class Proxy:
-    """Loses the next reply that holds `doomed`. It then hangs up, or if `silent`, says no more."""
-
-    def __init__(self, port):
-        self.port, self.doomed, self.silent, self.deaf = port, None, False, False
-
-    def __call__(self, client, *_):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as upstream:
-            muted = False
-            while data := (ready := select.select([client, upstream], [], [])[0][0]).recv(2**16):
-                if ready is client:
-                    upstream.sendall(data)
-                elif self.doomed and self.doomed in data:
-                    self.doomed, muted = None, True
-                    if not self.silent:
-                        return
-                elif not (muted or self.deaf):
-                    client.sendall(data)
-
-
 @pytest.fixture
 def proxy(postgres_server):
     proxy = Proxy(postgres_server.port)
@@ -94,16 +71,6 @@ def proxy(postgres_server):
         proxy.url = postgres_server.url.replace(f":{proxy.port}/", f":{server.server_address[1]}/")
         yield proxy
         server.shutdown()
-
-
-def told_in_full(raised):
-    return "".join(traceback.format_exception(raised.value))
-
-
-def hears(store, heard):
-    heard.clear()
-    store.enqueue([job(new_id())])
-    return heard.wait(0.05)
 
 
 def works(store):

@@ -1,23 +1,21 @@
 """The Redis store and its server: clients, refusals, outages and limits."""
 
 import os
-import select
 import socket
 import socketserver
 import threading
 import time
-import traceback
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 import redis
 import redis.asyncio
 
 from tests.stores.kit import Worker, counts, ids, job, outcome, states, step, told, trim_all
+from tests.stores.servers import Proxy, hears, told_in_full
 from tests.support.binaries import free_port
 from tests.support.redis import RedisPair, RedisServer
 from tests.support.waiting import eventually
-from treadle.model.ids import new_id
 from treadle.model.queries import Query
 from treadle.model.time import DAY
 from treadle.stores import listener, open_store
@@ -61,36 +59,6 @@ def serve(stack):
         return f"redis://127.0.0.1:{listener.server_address[1]}"
 
     return serve
-
-
-class Proxy:
-    """Loses the next reply that holds `doomed`. It then hangs up, or if `silent`, says no more."""
-
-    def __init__(self, port):
-        self.port, self.doomed, self.silent = port, None, False
-
-    def __call__(self, client):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as upstream:
-            muted = False
-            while data := (ready := select.select([client, upstream], [], [])[0][0]).recv(2**16):
-                if ready is client:
-                    upstream.sendall(data)
-                elif self.doomed and self.doomed in data:
-                    self.doomed, muted = None, True
-                    if not self.silent:
-                        return
-                elif not muted:
-                    client.sendall(data)
-
-
-def told_in_full(raised):
-    return "".join(traceback.format_exception(raised.value))
-
-
-def hears(store, heard):
-    heard.clear()
-    store.enqueue([job(new_id())])
-    return heard.wait(0.05)
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
