@@ -5,6 +5,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -127,3 +128,13 @@ def chores(url, namespace):
     chores.app.connect(url, namespace)
     yield chores
     chores.app.close()
+
+
+@pytest.fixture
+def in_new_york():
+    """Sets the local time zone of this process and of those that it starts. Windows cannot."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "America/New_York")
+        time.tzset()
+        yield
+    time.tzset()

@@ -1,6 +1,5 @@
 """Job schedulers: the worker that claims a tick adds the next, at the time that Node would."""
 
-import os
 import time
 from datetime import datetime
 from itertools import product
@@ -41,16 +40,10 @@ def test_patterns_fire_when_they_would_in_node(node_process):
     assert differences(node_process, ["UTC", "Europe/Paris", "UTC+5:30"]) == []
 
 
+@pytest.mark.usefixtures("in_new_york")
 def test_a_pattern_with_no_zone_is_in_local_time():
-    before = os.environ.get("TZ")
-    try:
-        os.environ["TZ"] = "America/New_York"
-        time.tzset()
-        with Node() as node:
-            assert differences(node, [None]) == []
-    finally:
-        os.environ.pop("TZ") if before is None else os.environ.update(TZ=before)
-        time.tzset()
+    with Node() as node:
+        assert differences(node, [None]) == []
 
 
 @pytest.mark.parametrize("pattern", ["H * * * *", "H(10-20) * * * *", "H(0-29)/30 * * * *"])

@@ -63,6 +63,14 @@ def test_the_advice_of_why_works_as_copied(app, jobs, treadle):
 
 
 @pytest.mark.stores("sqlite")
+@pytest.mark.posix
+@pytest.mark.usefixtures("jobs", "in_new_york")
+def test_the_end_of_a_pause_is_utc_as_other_times_are(treadle):
+    row, *_ = treadle("limits", "pause", "sync", "--until", "2099-01-01 09:00", "--json").json()
+    assert datetime.fromisoformat(row["paused_until"]) == datetime(2099, 1, 1, 9, tzinfo=UTC)
+
+
+@pytest.mark.stores("sqlite")
 @pytest.mark.parametrize(
     ("command", "message"),
     [

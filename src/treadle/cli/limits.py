@@ -75,7 +75,7 @@ def pause(
     name: Name,
     key: Key = None,
     until: Annotated[
-        str | None, Option(help="A local time, or a length such as 10m. Default: until resumed.")
+        str | None, Option(help="A time (UTC), or a length such as 10m. Default: until resumed.")
     ] = None,
     as_json: Json = False,
     url: Url = None,
@@ -111,7 +111,7 @@ def _throttle(text: str, burst: int) -> Throttle:
 
 def _end(text: str) -> datetime | float:
     if re.search(r"\d{4}[-/. ]|[-/. ]\d{4}|\d{8}|:", text):
-        return times.date_and_time(text, "--until").astimezone()
+        return times.zoned(text, "--until")
     return duration(text, "--until")
 
 
