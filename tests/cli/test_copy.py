@@ -35,6 +35,15 @@ def test_a_namespace_is_copied_within_its_store(treadle, app, url, namespace, mo
         assert moved.jobs.count() == 1
 
 
+@pytest.mark.stores("sqlite")
+def test_messages_say_which_namespace_they_mean(treadle, app, url, namespace):
+    app.store.enqueue([job("a")])
+    arguments = ("copy", url, url, "--namespace", namespace, "--to-namespace", "Other")
+    old, new = (f"{app.store.location} (namespace {name!r})" for name in (namespace, "other"))
+    assert f"from {old} to {new}." in treadle(*arguments, store=False).out
+    assert f"{new} is not empty" in treadle(*arguments, status=2, store=False).err
+
+
 def test_a_source_that_does_not_exist_makes_no_store(treadle, url, namespace, tmp_path):
     ran = treadle(
         "copy", url, f"sqlite:///{tmp_path}/new.db", "--namespace", namespace, status=1, store=False

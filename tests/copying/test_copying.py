@@ -21,6 +21,7 @@ from tests.stores.kit import (
     step,
     trailing,
 )
+from tests.support.redis import RedisServer
 from treadle import StoreUnavailable, TreadleError, UsageError
 from treadle.admin import copying
 from treadle.admin.copying import copy_store
@@ -368,3 +369,33 @@ def test_a_whole_job_has_every_column(source):
     [[given]] = source.transfer()._pages("jobs")
     derived = {"cursor", "job", "lane", "wake_at"}
     assert given.keys() - derived <= {field.name for field in fields(transfer.WholeJob)}
+
+
+@pytest.mark.stores("redis")
+def test_a_target_that_loses_writes_in_a_crash_stays_shut(source, place, opened):
+    source.enqueue([job("a")])
+    source.change_documents([document("lost")])
+    with RedisServer(appendonly="no") as server:
+        place = place._replace(url=f"{server.url}?volatile=true")
+
+        def crash(stage, done, total):
+            if (stage, done) == ("copying", total):
+                server.run("SAVE")  # It has every job, so the counts will agree.
+            elif (stage, done) == ("checking", 0):
+                server.kill()
+                server.start()
+
+        with pytest.raises(TreadleError, match=r"restarted or replaced.*run the copy again"):
+            copy_store(source, opened(place), crash)
+        with pytest.raises(UsageError, match=HALF_DONE):
+            opened(place).counts()
+        copy_store(source, opened(place))
+        assert everything(opened(place)) == everything(source)
+
+
+@pytest.mark.stores("redis")
+def test_a_target_that_is_emptied_meanwhile_is_named_as_a_cause(source, place, opened):
+    source.enqueue([job("a")])
+    with RedisServer() as server, pytest.raises(TreadleError, match="or it has been emptied"):
+        target = opened(place._replace(url=server.url))
+        copy_store(source, target, once_copied(lambda: server.run("FLUSHALL")))

@@ -20,7 +20,7 @@ import pytest
 from tests.formats.data_set import FOLDER, NAMESPACE
 from tests.stores.kit import ids, job
 from tests.support.waiting import eventually
-from treadle import App, StoreUnavailable
+from treadle import App, StoreUnavailable, UsageError
 from treadle.stores import open_store
 from treadle.stores.sqlite import database
 
@@ -205,3 +205,8 @@ def test_a_damaged_file_is_called_so(store, path):
     path.write_bytes(header.ljust(path.stat().st_size, b"\xff"))
     with pytest.raises(StoreUnavailable, match=r"is damaged: .* restore a backup"):
         store.counts()
+
+
+def test_a_home_folder_that_does_not_exist_is_refused():
+    with pytest.raises(UsageError, match=r"~jobs\.db' starts with a home folder that does not"):
+        open_store("sqlite:///~jobs.db")

@@ -71,11 +71,16 @@ def copy_store(source: Store, target: Store, progress: Progress = lambda *_: Non
         reading.look()  # A change can make the pages contradict each other, and is then the cause.
         if isinstance(error, FormatTooNew):
             raise TreadleError(
-                f"another copy has taken over {target.location}, so this one has stopped; "
-                "let that one finish"
+                f"another copy has taken over {described(target)}, or it has been emptied, so this "
+                "copy has stopped; let the other finish, or if there is none, run the copy again"
             ) from None
         raise
     return copied
+
+
+def described(store: Store) -> str:
+    """Both ends of a copy may have one location, and other namespaces there are left out."""
+    return f"{store.location} (namespace {store.namespace!r})"
 
 
 class _Source:
@@ -85,7 +90,7 @@ class _Source:
         if live := [worker for worker in self.workers if worker.expires_at > store.now()]:
             wait = (max(worker.expires_at for worker in live) - store.now()) / SECOND
             raise UsageError(
-                f"{store.location} has live workers: {', '.join(worker.id for worker in live)}; "
+                f"{described(store)} has live workers: {', '.join(worker.id for worker in live)}; "
                 "stop them and all producers, and try again. One that was killed counts as live "
                 f"until its lease runs out, in {spoken(max(wait, 1))}"
             )
@@ -154,7 +159,7 @@ class _Source:
 
     def changed(self, how: str) -> TreadleError:
         return TreadleError(
-            f"{self.store.location} was changed during the copy: {how}. Stop all that uses it "
+            f"{described(self.store)} was changed during the copy: {how}. Stop all that uses it "
             "(producers, workers and dashboards), and run the copy again"
         )
 
@@ -175,16 +180,17 @@ class _Target:
         self._begin()
 
     def _begin(self) -> None:
-        transfer, location = self._transfer, self._store.location
+        transfer, target = self._transfer, described(self._store)
         self._store.counts()  # It creates the store, or raises with the ticket that it holds.
-        if transfer.identity() == self._source.transfer.identity():
+        self._identity = transfer.identity()
+        if self._identity == self._source.transfer.identity():
             raise UsageError(
-                f"{location} is the very store that is to be copied; "
+                f"{target} is the very store that is to be copied; "
                 "give the target another URL, or another namespace with --to-namespace"
             )
         if not transfer.begin(new_ticket(FORMAT)):
             raise UsageError(
-                f"{location} is not empty: it has jobs, schedules, settings or workers. Copy into "
+                f"{target} is not empty: it has jobs, schedules, settings or workers. Copy into "
                 "a store that no worker has used yet, or into a new namespace with --to-namespace"
             )
 
@@ -255,6 +261,12 @@ class _Target:
             )
 
     def finish(self) -> None:
+        # A crash or a failover may have lost any of the writes, and only the jobs are counted.
+        if self._transfer.identity() != self._identity:
+            raise TreadleError(
+                f"{described(self._store)} was restarted or replaced during the copy, and may "
+                "have lost part of it; run the copy again"
+            )
         if (counts := sorted(self._store.counts())) != self._source.counts:
             raise self._incomplete(_difference(self._source.counts, counts))
         try:
@@ -266,7 +278,7 @@ class _Target:
 
     def _incomplete(self, how: str) -> TreadleError:
         return TreadleError(
-            f"{self._store.location} does not hold all that was copied: {how}; run the copy again"
+            f"{described(self._store)} does not hold all that was copied: {how}; run the copy again"
         )
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from treadle import UsageError
-from treadle.admin.copying import copy_store
+from treadle.admin.copying import copy_store, described
 from treadle.cli.options import Json, Namespace, app_without_code, existing_store
 from treadle.cli.output import note, report
 from treadle.stores import with_known_password
@@ -28,7 +28,7 @@ def copy(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Copy all of a store into another, of any kind.
+    """Copy one namespace of a store into another store, of any kind.
 
     The source is left as it was, except that one of an older format is migrated, as by any command.
     An interrupted copy can be run again.
@@ -42,14 +42,21 @@ def copy(
         if not target.store.address:
             raise UsageError("a store in memory ends with this command; copy to a file or a server")
         copied = copy_store(source.store, target.store, _Progress())
-        origin, location = source.store.location, target.store.location
+        old, new = source.store, target.store
     for warning in copied.warnings:
         note(warning)
     text = (
-        f"Copied {copied.jobs:,} job{'s' * (copied.jobs != 1)} from {origin} to {location}. "
-        "The counts agree."
+        f"Copied {copied.jobs:,} job{'s' * (copied.jobs != 1)} "
+        f"from {described(old)} to {described(new)}. The counts agree.\n"
+        "Change over every worker and producer: a worker on the source would run the jobs again."
     )
-    report(as_json, {"from": origin, "to": location, **asdict(copied)}, text)
+    ends = {
+        "from": old.location,
+        "namespace": old.namespace,
+        "to": new.location,
+        "to_namespace": new.namespace,
+    }
+    report(as_json, ends | asdict(copied), text)
 
 
 class _Progress:

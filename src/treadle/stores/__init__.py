@@ -40,6 +40,7 @@ def open_store(
         raise UsageError(f"volatile={volatile!r} is not allowed; use True or False")
     namespace = _checked_namespace(namespace)
     store = _open(source, namespace, create, clock, volatile)
+    store.namespace = namespace
     if url := url_of(store.location):
         store.address = f"--url {system.quoted(url)}"
         store.address += f" --namespace {namespace}" * (namespace != _USUAL_NAMESPACE)
@@ -105,7 +106,13 @@ def _sqlite_path(url: str) -> Path | None:
         raise UsageError(f"{without_password(url)!r} is not a store URL; use {_FORMS}")
     # Four slashes start an absolute path, so people write them before a drive letter too.
     path = rest.lstrip("/") if Path(rest.lstrip("/")).drive else rest[1:]
-    return Path(path).expanduser().absolute()
+    try:
+        return Path(path).expanduser().absolute()
+    except RuntimeError:
+        raise UsageError(
+            f"{url!r} starts with a home folder that does not exist; write ~/ for your own, "
+            "or give the full path"
+        ) from None
 
 
 def _checked_namespace(namespace: str) -> str:

@@ -149,6 +149,8 @@ class Store(ABC):
 
     location: str
     """Where the store is, fit to show: an absolute path, or a URL without its password."""
+    namespace: str = ""
+    """As `open_store` has spelt it."""
     address: str = ""
     """The options with which a command reaches the store, if any can. They hold no password."""
 

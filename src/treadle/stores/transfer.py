@@ -233,7 +233,10 @@ class Transfer(ABC):
 
     @abstractmethod
     def identity(self) -> str:
-        """The same for all ways of reaching this store, and different for any other."""
+        """The same for all ways of reaching this store, and different for any other.
+
+        It changes when the server restarts or another takes its place.
+        """
 
     # Giving out
 
