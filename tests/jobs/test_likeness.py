@@ -17,6 +17,7 @@ from pydantic import AfterValidator, BaseModel, PrivateAttr, Strict, TypeAdapter
 from typing_extensions import TypedDict
 
 from tests.support.observing import Slug, seen
+from tests.support.processes import DEEPEST
 from treadle import InvalidArguments
 from treadle.serialization import comparison
 from treadle.serialization.codec import Codec
@@ -162,10 +163,10 @@ def test_the_limit_on_nesting_holds_inside_a_long_list(memory_app, hold):
     def take(models: list[Model]) -> None: ...
 
     value = 0
-    for _ in range(98):
+    for _ in range(DEEPEST - 2):
         value = hold(value)
     take.bind([Model(part=value, other=1)] * 20)
-    with pytest.raises(InvalidArguments, match="limit of 100"):
+    with pytest.raises(InvalidArguments, match=f"limit of {DEEPEST}"):
         take.bind([Model(part=hold(value), other=1)] * 20)
 
 

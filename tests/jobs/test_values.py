@@ -32,7 +32,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from tests.support.processes import ON_WINDOWS
+from tests.support.processes import DEEPEST
 from treadle import App, InvalidArguments, JobFailed, Retry, UsageError, current
 
 
@@ -182,9 +182,6 @@ def test_values_come_back_equal_after_a_retry_and_through_a_workflow(app):
     with app.worker():
         results = [handle.result(60) for handle in handles]
     assert [(type(x), x) for x in results] == [(type(value), value) for _, value in KEPT]
-
-
-DEEPEST = 90 if ON_WINDOWS else 100
 
 
 def nested(depth):

@@ -10,6 +10,8 @@ import psutil
 
 ROOT = Path(__file__).parent.parent.parent
 ON_WINDOWS = sys.platform == "win32"
+DEEPEST = 90 if ON_WINDOWS else 100
+"""The levels to which a value may nest."""
 KILLED = 9 if ON_WINDOWS else -9
 """The exit status after `kill`."""
 LEASE = 5 if ON_WINDOWS else 2
