@@ -30,7 +30,7 @@ from treadle.worker.ambient import Arithmetic
 from treadle.worker.execution import Execution
 from treadle.worker.memory import resident
 from treadle.worker.processes.child_logs import logger_levels
-from treadle.worker.processes.tracebacks import PackedError, dumped_traceback
+from treadle.worker.processes.tracebacks import PackedError, dumped_traceback, readable_dump
 
 _POLL = 0.05
 _MOST_LATE_MESSAGES = 1000
@@ -248,8 +248,9 @@ class Child:
         while time.monotonic() < deadline and b"<module>" not in text:
             time.sleep(0.005)
             text = system.read_stacks(self._stacks)
+        dump = readable_dump(text.decode(errors="replace"))
         # The main thread comes last. Its frames below the job's own are Treadle's.
-        frames = text.decode(errors="replace").strip().rpartition("\n\n")[2].splitlines()[1:]
+        frames = dump.strip().rpartition("\n\n")[2].splitlines()[1:]
         own = str(Path(__file__).parents[2])
         while frames and (own in frames[-1] or "<string>" in frames[-1]):
             frames.pop()

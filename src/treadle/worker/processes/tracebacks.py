@@ -3,6 +3,7 @@
 The exception is not pickled: many classes do not survive that, and no traceback does.
 """
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from traceback import walk_tb
@@ -15,6 +16,7 @@ from treadle.support.errors import ErrorInfo
 _MOST_ERRORS = 50
 """Of the causes and group members that travel with an error."""
 _DUMPED_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
+_ESCAPE = re.compile(r"\\(x[a-f][0-9a-f]|u(?!d[89a-f])[0-9a-f]{4}|U000[0-9a-f]{5})")
 
 
 class Frame(NamedTuple):
@@ -61,6 +63,21 @@ def pack(error: BaseException | None, seen: set[int] | None = None) -> PackedErr
     given = vars(error).get("__notes__")  # `getattr` would run the error's own `__getattr__`.
     notes = [note for note in given if type(note) is str] if isinstance(given, list) else []
     return PackedError(info, frames, notes, cause, context, members)
+
+
+def readable_dump(dump: str) -> str:
+    """`faulthandler` writes only ASCII, so this puts the other characters back."""
+
+    def unescaped(text: str) -> str:
+        return _ESCAPE.sub(lambda escape: chr(int(escape[1][1:], 16)), text)
+
+    def frame(found: re.Match[str]) -> str:
+        file, line, function = found.groups()
+        # It does not escape backslashes, so a Windows folder such as `xfer` looks like an escape.
+        file = file if os.access(file, os.F_OK) else unescaped(file)
+        return f'File "{file}", line {line} in {unescaped(function)}'
+
+    return _DUMPED_FRAME.sub(frame, dump)
 
 
 def dumped_traceback(dump: str) -> TracebackType | None:
