@@ -6,14 +6,15 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.support.processes import ROOT
-from treadle import App
+from tests.support.processes import ON_WINDOWS, ROOT
+from treadle import App, UsageError
 from treadle.support.system import STOP_SIGNALS
 
 pytestmark = pytest.mark.stores("sqlite")
+on_windows = pytest.mark.skipif(not ON_WINDOWS, reason="it needs Windows' paths")
 
 TASKS = """
-import asyncio, signal
+import asyncio, pathlib, signal, time
 from treadle import App
 
 app, loops = App(), []
@@ -41,6 +42,13 @@ def say_in_child(text: str) -> str:
     return say(text)
 
 @app.job
+def read(files: list[pathlib.Path]) -> None: ...
+
+@app.job(timeout=1)
+def zögern() -> None:
+    time.sleep(600)
+
+@app.job
 def stop_worker(number: int) -> None:
     signal.raise_signal(number)
 """
@@ -48,7 +56,7 @@ def stop_worker(number: int) -> None:
 
 @pytest.fixture
 def tasks(tmp_path):
-    (tmp_path / "tasks.py").write_text(TASKS)
+    (tmp_path / "tasks.py").write_text(TASKS, "utf-8")
     return tmp_path / "tasks.py"
 
 
@@ -62,6 +70,37 @@ def test_a_target_is_an_absolute_path_with_either_slash(treadle, tmp_path):
     assert (
         treadle("jobs", "count", "--name", "far_shop.basket", "--state", "succeeded").out == "2\n"
     )
+
+
+@on_windows
+def test_a_jobs_name_does_not_depend_on_the_letter_case_of_its_target(processes, app, tmp_path):
+    (package := tmp_path / "shop").mkdir()
+    (package / "__init__.py").touch()
+    (package / "Tasks.py").write_text(TASKS, "utf-8")
+    target = str(package / "Tasks.py").upper()
+    assert processes.treadle("enqueue", f"{target}:say_in_child", "--text", "hi").wait(60) == 0
+    assert processes.worker("--burst", target=target.lower(), lease=60).wait(120) == 0
+    assert [(job.name, job.result) for job in app.jobs.list()] == [
+        ("shop.Tasks.say_in_child", "hi")
+    ]
+
+
+@on_windows
+def test_a_path_whose_backslash_became_an_escape_is_refused(processes, tasks):
+    with pytest.raises(UsageError, match="raw string"):
+        App("sqlite:///C:\treadle.db")
+    process = processes.treadle("enqueue", f"{tasks}:read", "--files", r"['C:\temp\new.txt']")
+    assert process.wait(60) == 2
+    assert "write each backslash twice" in process.log.read_text("utf-8")
+
+
+@pytest.mark.parametrize("folder", ["Müller 日本 🧵/x64/x86", "xfer"])
+def test_a_timeout_names_its_place_in_any_alphabet(processes, app, tmp_path, folder):
+    (file := tmp_path / folder / "tasks.py").parent.mkdir(parents=True)
+    file.write_text(TASKS, "utf-8")
+    assert processes.treadle("run", f"{file}:zögern").wait(120) == 1
+    [job] = app.jobs.list()
+    assert f'File "{file}"' in job.error.traceback and "in zögern" in job.error.traceback
 
 
 def test_a_url_has_an_absolute_path_with_either_slash(tmp_path):

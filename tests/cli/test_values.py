@@ -88,6 +88,8 @@ def test_args_are_read_as_flags_are(treadle):
         (["--args", '{"count": 1}', "--args", '{"ratio": 2}'], "given twice"),
         (["--sales", '{"20270131": 1, "2027-01-31": 2}'], "keys mean the same"),
         (["--names", "[a, b]"], "is not JSON"),
+        (["--names", r"['C:\Users']"], "write each backslash twice"),
+        (["--args", r'{"text": "C:\users"}'], "write each backslash twice"),
         (["--names", "a,b"], "one item or several"),
         (["--names", '["a"]', "--names", '["b"]'], r"names\[0\].*valid string"),
         (["--pins", "hunter2,hunter3"], "this value could be one item or several"),

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
@@ -24,7 +25,7 @@ from treadle.model.durations import DURATION_FORM, duration
 from treadle.serialization.codec import Codec
 from treadle.serialization.parsing import Parsing
 from treadle.serialization.values import MAX_DEPTH, Unfit, check_storable
-from treadle.support import literals
+from treadle.support import literals, system
 from treadle.support.text import clipped
 
 _MAX_DIGITS = 4000
@@ -133,6 +134,11 @@ class Reader:
             raise Unfit("it is not text in this locale's encoding; use UTF-8, with LANG=C.UTF-8")
         if expected.takes_anything or expected.takes(str):
             return text
+        if expected.takes(PurePath) and system.has_lost_backslash(text):
+            raise Unfit(
+                f"the path {self._shown(text)} has a control character, as JSON makes of \\t or "
+                "\\n; write each backslash twice, or use /"
+            )
         for spell in (str, _folded):
             found = [value for name, value in expected.choices if spell(name) == spell(text)]
             if found and (spell is str or all(value == found[0] for value in found)):

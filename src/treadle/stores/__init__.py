@@ -104,6 +104,11 @@ def _sqlite_path(url: str) -> Path | None:
     is_folder = rest.endswith(("/", os.sep))
     if scheme == "memory" or not rest.startswith("/") or is_folder or "?" in rest:
         raise UsageError(f"{without_password(url)!r} is not a store URL; use {_FORMS}")
+    if system.has_lost_backslash(rest):
+        raise UsageError(
+            f"{url!r} has a control character, as Python makes of \\t or \\n; write the path "
+            "with /, or in a raw string"
+        )
     # Four slashes start an absolute path, so people write them before a drive letter too.
     path = rest.lstrip("/") if Path(rest.lstrip("/")).drive else rest[1:]
     try:

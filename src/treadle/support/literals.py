@@ -21,6 +21,10 @@ def load(text: str) -> Any:
     as_json = _TOKEN.sub(_as_json, text.removeprefix("\ufeff"))
     try:
         return json.loads(as_json, parse_float=Decimal, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        if "escape" in error.msg:  # Most often it is a Windows path.
+            raise ValueError(f"{error}; write each backslash twice") from None
+        raise
     except (RecursionError, ArithmeticError):
         raise ValueError("it is nested too deeply, or has a number that is too large") from None
 

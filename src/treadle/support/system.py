@@ -85,6 +85,10 @@ if sys.platform != "win32":
         """A word as it must be typed in the system's shell."""
         return shlex.quote(word)
 
+    def has_lost_backslash(path: str) -> bool:
+        """Whether a separator in the path must have been read as an escape, such as a tab's."""
+        return False
+
     def try_lock(descriptor: int) -> bool:
         """Take a lock on a file, unless another descriptor has it. It hinders no read or write."""
         try:
@@ -237,6 +241,9 @@ else:
         plain = shlex.quote(word.replace("\\", "/").replace("~", "/"))[0] != "'"
         # The space has the word quoted, and cmd and PowerShell both take double quotes.
         return word if plain else '"' + subprocess.list2cmdline([f" {word}"])[2:]
+
+    def has_lost_backslash(path: str) -> bool:
+        return any(character < " " for character in path)  # No name may have one of these.
 
     def try_lock(descriptor: int) -> bool:
         try:
