@@ -1,5 +1,6 @@
 """Finding jobs on the pages, and acting on many."""
 
+import time
 from urllib.parse import quote
 
 import pytest
@@ -89,6 +90,20 @@ def test_a_list_is_cancelled_as_it_was_counted(app, client):
     assert (after["done"], len(after.jobs)) == ("Cancelled 2 jobs.", 3)
     assert late.status().state == "queued"
     assert app.queue().stats()["cancelled"] == 2
+
+
+@on_one_store
+def test_a_job_enqueued_in_the_same_tick_as_the_question_is_left_alone(app, client, monkeypatch):
+    work = app.job(lambda: None, name="work")
+    counted = work.enqueue()
+    link = link_of(read(client, "/jobs", name="work"), "cancel")
+    with monkeypatch.context() as patch:
+        tick = time.time_ns()
+        patch.setattr(time, "time_ns", lambda: tick)
+        _, answer = confirm(client, link)
+        late = work.enqueue()
+    assert answer()["done"] == "Cancelled 1 job."
+    assert (counted.status().state, late.status().state) == ("cancelled", "queued")
 
 
 @on_one_store

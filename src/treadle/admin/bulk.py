@@ -47,35 +47,50 @@ def targets(
     return selection.where(states=states, top_level=True, oldest_first=True)
 
 
-def cancel(store: Store, selection: Selection, reason: str | None = None) -> Iterator[str]:
-    """Yields the id of each job that it has cancelled, and works only as it is read."""
+def last_position(store: Store, selection: Selection) -> int:
+    """No job that the selection matches now comes after this position."""
+    return store.scan(Scan(selection.query._replace(oldest_first=False, limit=1))).reached or 0
+
+
+def cancel(
+    store: Store, selection: Selection, reason: str | None = None, *, last: int | None = None
+) -> Iterator[str]:
+    """Yields the id of each job that it has cancelled, and works only as it is read.
+
+    `last` is an earlier `last_position`, which leaves out the jobs that have arrived since.
+    """
     why = cancel_reason(reason)
     return _each_once(
-        store, to_cancel(selection), lambda ids: store.cancel_many(ids, new_id(), why)
+        store, to_cancel(selection), last, lambda ids: store.cancel_many(ids, new_id(), why)
     )
 
 
-def redrive(store: Store, selection: Selection, restart: bool = False) -> Iterator[str]:
-    """Yields the id of each job that it has redriven, and works only as it is read."""
+def redrive(
+    store: Store, selection: Selection, restart: bool = False, *, last: int | None = None
+) -> Iterator[str]:
+    """As `cancel`, but yields the id of each job that it has redriven."""
     return _each_once(
-        store, to_redrive(selection), lambda ids: store.redrive_many(ids, new_id(), restart=restart)
+        store,
+        to_redrive(selection),
+        last,
+        lambda ids: store.redrive_many(ids, new_id(), restart=restart),
     )
 
 
 def _each_once(
-    store: Store, selection: Selection, change: Callable[[list[str]], ChangedMany]
+    store: Store, selection: Selection, last: int | None, change: Callable[[list[str]], ChangedMany]
 ) -> Iterator[str]:
-    for ids in _batches(_present_jobs(store, selection)):
+    for ids in _batches(_present_jobs(store, selection, last)):
         answers, events = change(ids)
         announce(events)
         yield from compress(ids, [answer == Answer.DONE for answer in answers])
         time.sleep(_PAUSE)
 
 
-def _present_jobs(store: Store, selection: Selection) -> Iterator[Candidate]:
-    """Each match that had arrived by now. A job keeps its position whatever becomes of it, so one
+def _present_jobs(store: Store, selection: Selection, last: int | None) -> Iterator[Candidate]:
+    """Each match up to `last`, or to now. A job keeps its position whatever becomes of it, so one
     that fails again is not met again."""
-    last = store.scan(Scan(selection.query._replace(oldest_first=False, limit=1))).reached or 0
+    last = last_position(store, selection) if last is None else last
     for jobs, cursor in finding.steps(store, selection):
         yield from (job for job in jobs if job.position <= last)
         if cursor is None or int(cursor) >= last:

@@ -28,11 +28,21 @@ class Verb(NamedTuple):
     name: str
     past: str
     targets: Callable[[Selection], Selection]
-    apply: Callable[[Store, Selection, str | None], Iterator[str]]
+    apply: Callable[[Store, Selection, str | None, int], Iterator[str]]
 
 
-REDRIVE = Verb("redrive", "Redrove", bulk.to_redrive, lambda store, s, _: bulk.redrive(store, s))
-CANCEL = Verb("cancel", "Cancelled", bulk.to_cancel, bulk.cancel)
+REDRIVE = Verb(
+    "redrive",
+    "Redrove",
+    bulk.to_redrive,
+    lambda store, selection, _, last: bulk.redrive(store, selection, last=last),
+)
+CANCEL = Verb(
+    "cancel",
+    "Cancelled",
+    bulk.to_cancel,
+    lambda store, selection, reason, last: bulk.cancel(store, selection, reason, last=last),
+)
 
 
 def offers(store: Store, selection: Selection) -> dict[str, finding.Tally]:
@@ -48,6 +58,7 @@ def ask(verb: Verb, app: App, request: Request) -> View:
     store, filters = app.store, filters_of(request)
     now = moment(store.now())
     targets = verb.targets(selection_of(filters))
+    last = bulk.last_position(store, targets)
     first = finding.page(store, targets, _SHOWN, seconds=_TIME_TO_ASK).records
     data = {
         "now": now,
@@ -55,6 +66,7 @@ def ask(verb: Verb, app: App, request: Request) -> View:
         "filters": filters,
         "tally": finding.count(store, targets, _TIME_TO_ASK),
         "until": (now + timedelta(microseconds=1)).isoformat(),
+        "last": str(last),  # As text, since an address leaves out a 0.
         "jobs": [brief(record, store) for record in first],
         "back": way_back(request) or with_query("/jobs", **filters),
     }
@@ -62,15 +74,20 @@ def ask(verb: Verb, app: App, request: Request) -> View:
 
 
 def act(verb: Verb, app: App, request: Request) -> Done:
-    """Jobs that were enqueued since the question was asked are left alone."""
+    """Jobs that were enqueued since the question was asked are left alone.
+
+    Their position tells them apart within one tick of a coarse clock. Their time does so where they
+    have taken the position of a deleted job.
+    """
     filters = filters_of(request)
     verb.targets(selection_of(filters))  # `until` alone must not pass for a filter.
     try:
         until = datetime.fromisoformat(given(request, "until") or "")
+        last = int(given(request, "last") or "")
     except ValueError:
         raise UsageError(
             "this action must be confirmed; open its list and choose it there"
         ) from None
-    changed = verb.apply(app.store, selection_of(filters, until), given(request, "reason"))
+    changed = verb.apply(app.store, selection_of(filters, until), given(request, "reason"), last)
     message = f"{verb.past} {counted(sum(1 for _ in changed), 'job')}."
     return Done(message, with_query("/jobs", **filters))
