@@ -88,6 +88,14 @@ def test_an_old_token_of_the_same_worker_changes_nothing(store, worker):
     assert states(store, "a") == "running"
 
 
+def test_only_its_own_workers_first_report_of_a_claim_counts(store, worker):
+    claim = worker.start(job("a"))
+    assert Worker(store, "other").report(claim, result="1") == []
+    reports = [outcome(claim, result="2"), outcome(claim, result="3"), outcome(claim, "failed")]
+    assert [event.what for event in worker.exchange(0, reports).events] == ["succeeded"]
+    assert record(store, "a").result == "2"
+
+
 def test_a_report_of_an_unknown_job_is_ignored(store, worker):
     claim = worker.start(job("a"))
     worker.exchange(0, [outcome(claim._replace(id="gone")), outcome(claim)])

@@ -6,14 +6,14 @@ local jobs = require('jobs')
 local keys = require('keys')
 local writes = require('writes')
 
-local documents = {}
+local LARGE = 1024
+local documents = {LARGE = LARGE}
 
 local KINDS = {
   'payload', 'options', 'plan', 'result', 'error', 'failures_by_policy', 'progress', 'logs',
   'history',
   'upstreams',
 }
-local LARGE = 1024
 
 local unsaved = {} -- kind -> id -> text, or false to remove it
 

@@ -41,9 +41,13 @@ function events.record(what, job, reason, data)
   end
 end
 
-function events.count_finished(state, name)
+-- A job has finished: count it, record its event, and tell whoever waits for it.
+function events.record_end(job, reason, error)
+  local state, name = job.state, job.name
   local names = finished[state] or {}
   finished[state], names[name] = names, (names[name] or 0) + 1
+  events.hints[#events.hints + 1] = job.id
+  events.record(state, job, reason, error)
 end
 
 -- Store a batch, and return its number.

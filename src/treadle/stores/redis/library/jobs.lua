@@ -54,6 +54,17 @@ function jobs.get(id)
   return job or nil
 end
 
+-- The row of a job that has been loaded, unless this script has already looked at the job.
+function jobs.untouched_row(id)
+  return type(known[id]) == 'string' and known[id]
+end
+
+-- Write over such a row. The caller brings the indexes up to date.
+function jobs.replace_row(id, row)
+  known[id] = row
+  put('HSET', keys.jobs, id, row)
+end
+
 -- Those of these jobs that exist.
 function jobs.get_all(ids)
   jobs.load(ids)

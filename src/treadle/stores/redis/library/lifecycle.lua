@@ -67,15 +67,13 @@ function life.make_due(job, at)
   life.proceed(job)
 end
 
--- Every job that finishes, however it does, finishes here.
+-- Every job finishes here, but for those of `plain.succeed`.
 function life.finish(job, state, reason, error)
   if job.gates then life.withdraw(job, true) end
   life.move(job, state)
   job.finished_at, job.reason, job.deadline = now, reason, nil
   if error or (reason and job.token > 0) then documents.set(job, 'error', error) end
-  events.count_finished(state, job.name)
-  events.hints[#events.hints + 1] = job.id
-  events.record(state, job, reason, error)
+  events.record_end(job, reason, error)
   life.proceed(job)
 end
 

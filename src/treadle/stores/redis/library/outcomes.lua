@@ -131,13 +131,17 @@ local function is_limited(queue)
   return limited[queue]
 end
 
+local function end_claim(job, claims)
+  writes.put('SREM', claims, job.id)
+  writes.increment(keys.busy, job.queue, -1)
+  if is_limited(job.queue) then events.wake_workers = true end
+end
+
 local function settle(job, claims, verdict, outcome)
   if job.root then require('runs').catch_up(job) end
   job.claimed = false
   jobs.touch(job)
-  writes.put('SREM', claims, job.id)
-  writes.increment(keys.busy, job.queue, -1)
-  if is_limited(job.queue) then events.wake_workers = true end
+  end_claim(job, claims)
   local feedback = outcome and job.gates and given(outcome[$ClaimOutcome.feedback])
   if feedback and job.state == 'running' then require('limits').take_feedback(job, feedback) end
   if job.state ~= 'running' then
@@ -156,7 +160,7 @@ local function settle(job, claims, verdict, outcome)
 end
 
 function outcomes.settle(worker, reported)
-  local claims = keys.claims(worker)
+  local claims, succeed_if_plain = keys.claims(worker), require('plain').succeed
   jobs.load_for(reported)
   for i = 1, #reported do
     local outcome = reported[i]
@@ -167,8 +171,13 @@ function outcomes.settle(worker, reported)
   end
   for i = 1, #reported do
     local outcome = reported[i]
-    local job = claimed(worker, outcome[$ClaimOutcome.id], outcome[$ClaimOutcome.token])
-    if job then settle(job, claims, outcome[$ClaimOutcome.verdict], outcome) end
+    local job = succeed_if_plain(worker, outcome)
+    if job then
+      end_claim(job, claims)
+    else
+      job = claimed(worker, outcome[$ClaimOutcome.id], outcome[$ClaimOutcome.token])
+      if job then settle(job, claims, outcome[$ClaimOutcome.verdict], outcome) end
+    end
   end
 end
 

@@ -114,6 +114,16 @@ function rows.unpack(id, row)
   return job
 end
 
+-- Read a row into a table that the caller has already. Its `state`, `claimed`, `started` and
+-- `finished_at` are left as they are. Returns whether the row is that of a plain, running job.
+function rows.read_running(job, id, row)
+  local state, _, rest
+  state, job.phase, job.kind, job.queue, job.name, _, _, job.priority, job.token, job.attempts,
+    job.seq, job.enqueued_at, job.run_at, job.started_at, _, job.worker, rest = unpack(COMMON, row)
+  job.id = id
+  return state == 'running' and rest > #row
+end
+
 -- The job's members in `keys.in_state` and in its ready set.
 
 function rows.in_state(job)
