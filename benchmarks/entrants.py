@@ -34,7 +34,7 @@ LINES = {
 }
 
 
-TREADLE = Entrant("Treadle", "treadle", {"concurrency": 512, "log-level": "warning"})
+TREADLE = Entrant("Treadle", "treadle", {"concurrency": 1024, "log-level": "warning"})
 TREADLE_DEFAULTS = Entrant("Treadle", "treadle", {})
 HUEY = Entrant("Huey", "huey", {"threads": 1, "poll": 0.01}, 1 / 6)
 PGQUEUER = Entrant("PgQueuer", "pgqueuer", {"batch": 1000, "pool": False})

@@ -143,7 +143,7 @@ def flows(venue):
 
 
 ALTERNATIVES = {
-    "treadle": [{"concurrency": n} for n in (256, 1024, 2048)],
+    "treadle": [{"concurrency": n} for n in (256, 512, 2048)],
     "huey": [{"threads": 2}, {"threads": 4}],
     "pgqueuer": [{"batch": 250}, {"batch": 2500}, {"pool": True}],
     "dramatiq": [{"threads": 2}, {"threads": 8}, {"threads": 128}, {"prefetch": 64}],
