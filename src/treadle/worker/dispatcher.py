@@ -191,20 +191,23 @@ class Dispatcher:
         if not reply:
             return 0
         self._accept(request, reply)
-        report, free, outbox = request.report, request.free, self.outbox
         if self._batcher.filling:
             self._batcher.has_grown &= not topping_up
             self._start_calls()
-        if not report.claims:
+        if not request.report.claims:
             return 0
         self.last_exchange = time.monotonic()
-        self.exhausted = len(reply.claims) < free
+        self.exhausted = len(reply.claims) < request.free
+        return self._pause_after(reply, request.free, began, topping_up)
+
+    def _pause_after(self, reply: Exchanged, free: int, began: float, topping_up: bool) -> float:
+        """The seconds until the next step, after an exchange that asked for `free` jobs."""
         ask_again = (topping_up or len(reply.claims) == free > 0) and self._free_slots() > 0
         timer = math.inf if reply.wake_in is None else reply.wake_in / SECOND
         duty = min(self.deliverer.due_in(), self._batcher.due_in())
         spare = min(timer, duty) if self.idle and not self.stopping else 0
         look_again = self.pace.note(free, reply.claims, spare)
-        if outbox.outcomes or ask_again or self._batcher.has_grown:
+        if self.outbox.outcomes or ask_again or self._batcher.has_grown:
             return 0
         due = min(POLL if self.executions else IDLE_POLL, look_again, timer)
         return min(due - (time.monotonic() - began), duty)
