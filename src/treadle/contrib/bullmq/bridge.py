@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from treadle.contrib.bullmq.collecting import Collector
 from treadle.contrib.bullmq.connection import Connection
+from treadle.contrib.bullmq.queue_loop import QueueLoop
 from treadle.contrib.bullmq.routes import Route
 from treadle.contrib.bullmq.serving import Server
-from treadle.contrib.bullmq.watching import Watcher
 from treadle.events.logs import logger
 from treadle.model.records import StoredEvent
 from treadle.runtime.companions import Station
 from treadle.runtime.registry import Registry
 
-W = TypeVar("W", bound=Watcher)
+L = TypeVar("L", bound=QueueLoop)
 
 
 class Bridge:
@@ -52,10 +52,10 @@ class Bridge:
             names = ", ".join(route.name for route in served)
             logger.info("serving BullMQ queues on %s: %s", connection.location, names)
 
-    def _start(self, watcher: W) -> W:
-        watcher.start()
-        self._parts.callback(watcher.close)
-        return watcher
+    def _start(self, loop: L) -> L:
+        loop.start()
+        self._parts.callback(loop.close)
+        return loop
 
     def notice_call(self) -> None:
         with self._lock:

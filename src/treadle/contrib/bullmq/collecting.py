@@ -12,8 +12,8 @@ from typing import Any
 
 from treadle.contrib.bullmq.calling import mailbox_keys
 from treadle.contrib.bullmq.connection import BLOCK, Connection
+from treadle.contrib.bullmq.queue_loop import QueueLoop
 from treadle.contrib.bullmq.routes import Route
-from treadle.contrib.bullmq.watching import Watcher
 from treadle.jobs.remote import RemoteCall
 from treadle.model.records import StoredEvent
 from treadle.model.states import FINISHED, RETRYING, State
@@ -29,7 +29,7 @@ _PRIVATE_LEASE = 10 * 60 * 1000
 _ENDS_A_CALL = FINISHED | {RETRYING}
 
 
-class Collector(Watcher):
+class Collector(QueueLoop):
     """For one store, in one worker."""
 
     def __init__(

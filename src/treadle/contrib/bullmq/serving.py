@@ -18,9 +18,9 @@ from redis import RedisError
 from treadle.client.calls import Call
 from treadle.contrib.bullmq.connection import Connection, milliseconds, old_version_refusal
 from treadle.contrib.bullmq.held import Change, Held
+from treadle.contrib.bullmq.queue_loop import QueueLoop
 from treadle.contrib.bullmq.routes import Route
 from treadle.contrib.bullmq.ticks import next_tick
-from treadle.contrib.bullmq.watching import Watcher
 from treadle.events.bus import announce_enqueued
 from treadle.events.logs import logger
 from treadle.jobs.options import load_stored
@@ -44,7 +44,7 @@ _QUICK_POLL, _SLOW_POLL = 0.1, 0.5
 """Seconds between reads of the held jobs: while any is moving, and while all are queued."""
 
 
-class Server(Watcher):
+class Server(QueueLoop):
     """Serves one queue in one worker."""
 
     def __init__(

@@ -13,7 +13,7 @@ from treadle.support.errors import StoreUnavailable
 from treadle.worker.service import RETRY_PAUSE, guarded
 
 
-class Watcher(ABC):
+class QueueLoop(ABC):
     """BullMQ announces work in a queue by its *marker*, which only one waiting worker gets.
 
     A second thread waits for that, once for each call of `listen`.
