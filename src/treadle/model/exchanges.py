@@ -143,7 +143,7 @@ class ClaimOutcome(NamedTuple):
     @property
     def rough_size(self) -> int:
         """In characters. As bytes of JSON it may be up to six times that."""
-        size = len(self.result or "") + len(self.payload or "")
+        size = len(self.result or self.error or "") + len(self.payload or "")
         if self.expansion:
             size += len(self.expansion.plan)
             size += sum(len(step.job.payload) + 1000 for step in self.expansion.steps)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from threading import Event
 from typing import Any
 
@@ -159,7 +160,7 @@ class RedisStore(RedisReader):
         active: Sequence[tuple[str, int]] | None = None,
     ) -> Exchanged:
         events: list[StoredEvent] = []
-        parts = chunks(outcomes, len(outcomes), uploads.outcome_bytes)
+        parts = chunks(outcomes, len(outcomes), attrgetter("rough_size"))
         while True:
             batch = parts.pop(0) if parts else ()
             last = not parts
@@ -173,7 +174,7 @@ class RedisStore(RedisReader):
             try:
                 answer, full = attempt(free=free if last else 0, needs_room=True), None
             except OutOfMemory:  # Outcomes are stored all the same: the work has been done.
-                full = self._server.lack_of_room(sum(map(uploads.outcome_bytes, batch)))
+                full = self._server.lack_of_room(sum(outcome.rough_size for outcome in batch))
                 answer = attempt(free=free if last and not full else 0)
             (reply, begun), payloads, *recorded = answer
             events += events_in(recorded, routine=scope.routine_events)

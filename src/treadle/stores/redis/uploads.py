@@ -21,8 +21,6 @@ _LARGE = 1024
 _KIND = NewJob._fields.index("kind")
 _DEFAULTS = tuple(NewJob._field_defaults[field] for field in NewJob._fields[_KIND + 1 :])
 _SUCCEEDED = Verdict.SUCCEEDED
-_STEP_BYTES = 1000
-"""A step is at least as much work for a script as this much text."""
 
 
 def chunks(
@@ -34,14 +32,6 @@ def chunks(
 
 def job_bytes(job: NewJob) -> int:
     return len(job.payload) + len(job.options or "")
-
-
-def outcome_bytes(outcome: ClaimOutcome) -> int:
-    size = len(outcome.result or outcome.error or "") + len(outcome.payload or "")
-    if outcome.expansion:
-        size += len(outcome.expansion.plan)
-        size += sum(_STEP_BYTES + job_bytes(step.job) for step in outcome.expansion.steps)
-    return size
 
 
 def stage(
