@@ -116,3 +116,16 @@ def test_records_carry_the_real_exception(memory_app, caplog):
     ensure(fail, retry=None)
     assert caplog.records[0].job_id == "theirs"
     assert [record.exc_info[1] for record in caplog.records[1:]] == [error, error]
+
+
+@pytest.mark.parametrize("message", ["%d sent", "100% sent to %s", "sent", "%s of %s"])
+def test_a_line_whose_arguments_do_not_fit_is_kept_and_fails_no_job(app, message):
+    @app.job
+    def send() -> int:
+        current().log.info(message, "ada")
+        return 1
+
+    handle = send.enqueue()
+    with app.worker():
+        assert handle.result(30) == 1
+    assert handle.status().logs == [f"{message} % ('ada',)"]

@@ -69,7 +69,7 @@ class Log:
         given: Mapping[str, object],
         error: BaseException | None = None,
     ) -> None:
-        text, fields = safe_text(str(message) % args if args else message), safe_fields(given)
+        text, fields = safe_text(_filled(message, args)), safe_fields(given)
         name = logging.getLevelName(level).lower()
         line = {"time": system_clock(), "level": name, "message": text, "fields": fields}
         self._job.add_line(line)
@@ -96,6 +96,14 @@ def name_jobs_in_records() -> None:
         return record
 
     logging.Logger.makeRecord = make_named_record  # type: ignore[method-assign]
+
+
+def _filled(message: object, args: tuple[object, ...]) -> object:
+    """As with `logging`, a mistake in a line must not fail the job that logs it."""
+    try:
+        return str(message) % args if args else message
+    except (TypeError, ValueError, OverflowError):
+        return f"{message} % {args!r}"
 
 
 def _text(message: str, fields: Mapping[str, object]) -> str:
