@@ -126,7 +126,8 @@ def connect(opener: Callable[[], Connection], deadline: Deadline) -> Connection:
         except Exception as error:
             opened.set_exception(error)
         finally:
-            _attempts.discard(opened)
+            with _forking:  # OpenSSL also takes a lock as this thread exits.
+                _attempts.discard(opened)
 
     try:
         threading.Thread(target=attempt, name="treadle-connect", daemon=True).start()
