@@ -50,8 +50,7 @@ def writes():
 
 def sweep():
     """Die in the middle of cancelling a run, which on Redis takes several scripts."""
-    from treadle.model.exchanges import Scope, Verdict
-    from treadle.model.records import Expansion, NewJob, NewStep, Outcome
+    from treadle.model.records import Expansion, NewJob, NewStep, Outcome, Scope, Verdict
     from treadle.stores.redis import RedisStore
 
     store = RedisStore(os.environ["TREADLE_URL"], os.environ["TREADLE_NAMESPACE"], batch=2)

@@ -205,7 +205,7 @@ def test_fields_that_a_later_release_adds_to_documents_are_ignored(app):
 
 PARKING = """
 from treadle import App, Concurrency, Throttle
-from treadle.model.exchanges import Scope
+from treadle.model.records import Scope
 
 app = App()
 limits = {"concurrency": Concurrency(1, by="key"), "throttle": Throttle(1, 86_400, 2, name="crm")}
