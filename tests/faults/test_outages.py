@@ -124,10 +124,13 @@ class Beats:
     def __init__(self, url, namespace):
         self.now = 1_800_000_000 * SECOND
         self.store = open_store(url, namespace, clock=lambda: self.now)
-        self.judge = Heartbeat(self.store, "judge", 20 * SECOND, lambda: "{}", lambda events: None)
+        self.start_judge()
         for _ in range(3):
             self.store.heartbeat("other", "{}", 20 * SECOND)
             self.beat_after(1)
+
+    def start_judge(self):
+        self.judge = Heartbeat(self.store, "judge", 20 * SECOND, lambda: "{}", lambda events: None)
 
     def beat_after(self, seconds):
         self.now += seconds * SECOND
@@ -162,9 +165,13 @@ def test_a_hiccup_does_not_cut_short_the_time_to_come_back_from_an_outage(beats)
 
 
 @pytest.mark.stores("sqlite")
-def test_a_worker_that_starts_after_an_outage_gives_others_time_to_reconnect(beats):
-    beats.judge = Heartbeat(beats.store, "judge", 20 * SECOND, lambda: "{}", lambda events: None)
-    for seconds in (60, 1, 1, 1, 1):
+@pytest.mark.parametrize(("lease", "outage", "wait"), [(20, 60, 5), (20, 19, 5), (3, 4, 3)])
+def test_a_worker_that_starts_after_an_outage_gives_others_time_to_reconnect(
+    beats, lease, outage, wait
+):
+    beats.store.heartbeat("other", "{}", lease * SECOND)
+    beats.start_judge()
+    for seconds in (outage, *[1] * (wait - 1)):
         assert beats.beat_after(seconds) == ["judge", "other"]
     assert beats.beat_after(1) == ["judge"]
 

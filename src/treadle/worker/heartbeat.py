@@ -49,7 +49,7 @@ class Heartbeat(Service):
         self._beaten(began)
         if self._last_beat is None or now < self._last_beat:
             self._shorten_future_leases()
-            self._judge_from = now + self._first_wait(now)
+            self._judge_from = now + self._first_wait()
         elif (gap := now - self._last_beat) > 2 * self._every + SECOND // 4:
             self._shorten_future_leases()
             self._judge_from = max(self._judge_from, now + max(SECOND, min(gap, self._lease)))
@@ -70,10 +70,12 @@ class Heartbeat(Service):
             if worker.seen_at > now:
                 self._store.renew(worker.id, worker.expires_at - worker.seen_at)
 
-    def _first_wait(self, now: Micros) -> Micros:
+    def _first_wait(self) -> Micros:
         """How long a new worker waits before it rescues.
 
-        Leases that have already run out may mean an outage, so their workers get time to return.
+        An outage may just have ended, so the others get time to return. That goes also for leases
+        that have a moment left.
         """
-        lapsed = (w.expires_at - w.seen_at for w in self._store.workers() if w.expires_at <= now)
-        return max(SECOND * 9 // 10, min(max(lapsed, default=0) // 4, _TIME_TO_RECONNECT))
+        others = (w for w in self._store.workers() if w.id != self._worker)
+        longest = max((w.expires_at - w.seen_at for w in others), default=0)
+        return max(SECOND * 9 // 10, min(longest, _TIME_TO_RECONNECT))
