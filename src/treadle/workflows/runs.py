@@ -308,7 +308,9 @@ class Run:
         may_undo = plan.calls or claim.timed_out or claim.cancelling or self._has_nested_runs()
         if not (may_undo and self._record.protection):  # The first spares most runs a read.
             return self._end([])
-        if self._record.pending:  # Code that was cancelled must stop before it is undone.
+        # Code that was cancelled must stop before it is undone. The steps were read before the
+        # record, so one that has ended since then needs another claim to be seen.
+        if self._record.pending or self._unfinished(self._steps):
             return self._wait()
         if plan.undos_from is None:
             inherited = inherited_by_steps(claim, self._record.gates)
