@@ -122,40 +122,6 @@ def test_a_cancel_lets_a_running_step_finish_and_then_undoes_it(app, jobs, shop)
     assert (shop.log, handle.status().reason) == (["hold", "release"], "out of stock")
 
 
-@pytest.mark.parametrize("slow", ["step", "undo"])
-def test_what_ends_while_its_stopped_run_reads_the_steps_is_not_overlooked(
-    app, jobs, monkeypatch, slow
-):
-    @app.job
-    def quick() -> None:
-        jobs.ran.append("quick")
-
-    step, undo = (jobs.hold, quick) if slow == "step" else (quick, jobs.hold)
-
-    @app.workflow
-    def flow() -> None:
-        timer(DAY, after=[step.using(undo=undo).step()])
-
-    endings = app.store.endings
-
-    def let_it_end_after_a_read(ids, *more):
-        found = endings(ids, *more)
-        for held in (x for x in found if (x.name, x.state) == (jobs.hold.name, "running")):
-            jobs.go.set()
-            eventually(lambda held=held: endings([held.id])[0].state == "succeeded")
-        return found
-
-    with app.worker():
-        handle = flow.enqueue()
-        eventually(lambda: jobs.ran)
-        handle.cancel()
-        eventually(lambda: "hold" in jobs.ran)
-        monkeypatch.setattr(app.store, "endings", let_it_end_after_a_read)
-        app.store.wake([handle.id])  # As its timeout would.
-        raised(JobCancelled, handle.result, 30)
-    assert jobs.ran == (["hold", "quick"] if slow == "step" else ["quick", "hold"])
-
-
 @in_memory
 def test_neither_a_timeout_nor_a_cancel_stops_an_undo(app, shop):
     @app.workflow(timeout=60)

@@ -160,8 +160,8 @@ class Handle(Generic[R_co]):
             )
         if record.parent or not is_held(self._store, record):
             return False
-        self._answer(self._store.cancel(self.id, new_id(), Reason.RESTARTED))
-        return self._record().state != State.CANCELLED
+        answer = self._answer(self._store.cancel(self.id, new_id(), Reason.RESTARTED))
+        return answer is Answer.DONE and self._record().state != State.CANCELLED
 
     async def aredrive(self, restart: bool = False) -> None:
         """As `redrive`, without blocking the event loop."""

@@ -150,9 +150,10 @@ class Inputs:
             wanted = self._wanted[claim.id] = _wanted(claim, plan)
             if claim.phase == _GATHER and claim.kind == Kind.WORKFLOW:
                 _complete(stored, wanted, plan)
-        ids = {x for some in self._wanted.values() if len(some) <= _FEW for x in some.values()}
-        known = {job_id: stored[job_id] for job_id in ids & stored.keys()}
-        return known | read_endings(self.store, list(ids - known.keys()))
+        few = (some for some in self._wanted.values() if len(some) <= _FEW)
+        ids = dict.fromkeys(job_id for some in few for job_id in some.values())
+        known = {job_id: stored[job_id] for job_id in ids if job_id in stored}
+        return known | read_endings(self.store, [x for x in ids if x not in known])
 
 
 def _just_stored(

@@ -45,10 +45,15 @@ class Loaded(NamedTuple):
 
 
 def read_endings(store: Store, ids: Sequence[str], largest: int | None = None) -> dict[str, Ending]:
-    """Short results come with their endings, to save a round trip. Long ones give only a size."""
+    """Short results come with their endings, to save a round trip. Long ones give only a size.
+
+    Steps may end between pages. The last page is read first, so that with `ids` in the order of
+    their positions, no step shows the effect of an upstream that still seems to run.
+    """
     if largest is None:
         largest = min(_LONG, max(_SHORT, PIECE // max(len(ids), 1)))
-    return {step.id: step for page in batches(ids, _PAGE) for step in store.endings(page, largest)}
+    pages = reversed([*batches(ids, _PAGE)])
+    return {step.id: step for page in pages for step in store.endings(page, largest)}
 
 
 def by_position(ids: Mapping[int, str], found: Mapping[str, Ending]) -> dict[int, Ending]:

@@ -78,6 +78,8 @@ class Run:
         else:
             self._plan = Plan.load(self._record.plan)
         self._size = len(self._plan.steps)
+        self._closing = self._claim.closing
+        """Whether a run above has ended early. If that came after the claim, the steps show it."""
         # What the outcome will ask of the store:
         self._added: list[NewStep] = []
         self._again: Sequence[int] = ()
@@ -105,6 +107,8 @@ class Run:
                 steps = None
         if steps is None:
             steps = read_steps(self._store, claim.expansion_id or "", self._size)
+        if claim.parent and ender_of(steps) is None:
+            self._closing |= any(step.reason == Reason.RUN_ENDED for step in steps.values())
         for position in plan.retired:
             del steps[position]
         return steps
@@ -196,9 +200,9 @@ class Run:
     @property
     def _may_call(self) -> bool:
         """Whether the function has yet to return, and the run has not been stopped or ended."""
-        plan = self._plan
-        ended = plan.result is not None or plan.stop or self._claim.closing
-        return not ended and ender_of(self._steps) is None
+        if self._plan.result is not None or self._plan.stop:
+            return False
+        return ender_of(self._steps) is None and not self._closing
 
     @property
     def _wanted(self) -> Sequence[int]:
