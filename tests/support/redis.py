@@ -86,7 +86,9 @@ class RedisServer:
 
     def run(self, *command):
         """Run a command on a connection of its own, and return the reply."""
-        with redis.Redis.from_url(self.url, decode_responses=True, protocol=2) as client:
+        # A replica is silent for many seconds while it replaces a million jobs.
+        options = {"decode_responses": True, "protocol": 2, "socket_timeout": 120}
+        with redis.Redis.from_url(self.url, **options) as client:
             return client.execute_command(*command)
 
     def _ready(self):
