@@ -113,6 +113,31 @@ def test_it_ends_as_the_job_does_and_goes_with_it(memory_app):
                 list(stream)
 
 
+def test_a_stream_that_is_still_being_read_follows_a_redrive(memory_app, monkeypatch):
+    words = ["second", "first"]
+
+    @memory_app.job
+    def talk() -> None:
+        current().emit(words.pop())
+        if words:
+            raise ValueError("the first time")
+
+    with Harness(memory_app) as harness:
+        output = memory_app.store.output
+
+        def read_and_run(*query, **options):
+            found = output(*query, **options)
+            harness.run_until_idle()
+            return found
+
+        monkeypatch.setattr(memory_app.store, "output", read_and_run)
+        handle = talk.enqueue()
+        stream = handle.stream()
+        assert next(stream).value == "first"  # It was stored between a read and the ending.
+        handle.redrive()
+        assert [output.value for output in stream] == ["second"]
+
+
 def test_a_timeout_says_what_the_job_waits_for(memory_app):
     with pytest.raises(ResultTimeout, match="worker"):
         next(saying(memory_app).enqueue(["a"]).stream(timeout=0.01))

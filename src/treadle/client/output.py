@@ -101,7 +101,6 @@ class Stream:
         self._rows: _Rows | None = None
         self._start = _parse_cursor(after, job_id)
         self._position = max(self._start[0] - 1, 0)
-        self._ending: Ending | None = None
         self.hints = [job_id, job_id + OUTPUT_MARK]
         """The hints to wait for. Output is hinted by its root, which is known after one look."""
 
@@ -115,13 +114,14 @@ class Stream:
                 return []  # The next wait has the right hints.
         if found := self._next_outputs(self._rows):
             return found
-        if not self._ending:
-            if not (ending := self._ended()) or self._is_stopping(ending):
-                return None
-            self._ending = ending
-            return self.look()  # Values may have been stored between the last read and the ending.
+        if not (ending := self._ended()) or self._is_stopping(ending):
+            return None
+        # Values may have been stored between the last read and the ending. The ending is not kept
+        # for later, since the job may be redriven while the caller handles those.
+        if found := self._next_outputs(self._rows):
+            return found
         self._record()  # Raises if there were no more values only because the job was deleted.
-        return self._ending
+        return ending
 
     def _is_stopping(self, ending: Ending) -> bool:
         """A cancel ends a job at once, while its last values are still on their way."""
