@@ -20,11 +20,12 @@ from treadle.stores.constants import SQL_CONSTANTS, positions
 from treadle.stores.support import sources
 
 PACKAGE = "treadle.stores.sqlite"
-KEPT_PREPARED = 300
-"""How many statements a connection keeps prepared. One that is fed has a text for each size."""
+KEPT_PREPARED = 500
+"""How many texts a connection keeps prepared."""
 LARGE = 4000
 """The size from which a document is worth a step of its own, rather than copies in a batch."""
-_SIZES = (128, 64, 32, 16, 8, 4, 2, 1)
+_SIZES = (128, 64, 32, *range(16, 0, -1))
+"""How many rows a statement is fed at once. Each size has a text, which must be prepared."""
 
 T = TypeVar("T")
 
@@ -118,8 +119,7 @@ class Session:
     def feed(self, statement: str, items: Sequence[Sequence[Any]], *values: Any) -> int:
         """Run a statement on these rows, and return the number of rows changed.
 
-        `values` are the parameters that follow them. Rows go a power of two at a time, so that few
-        texts need preparing.
+        `values` are the parameters that follow them.
         """
         if (count := len(items)) not in _SIZES:
             return sum(self.feed(statement, some, *values) for some in _in_sizes(items))
