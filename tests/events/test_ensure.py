@@ -75,6 +75,18 @@ def test_giving_up(ensure, caplog):
     assert ensure(script(KeyError()), retry=Retry(on=OSError)).attempts == 1
 
 
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_a_stop_iteration_is_an_error_like_any_other(ensure, timeout):
+    options = {"retry": Retry(attempts=3, delay=0, on=StopIteration), "timeout": timeout}
+    from_accept = ensure(lambda: iter([]), accept=next, **options)
+    for outcome in ensure(script(), **options), from_accept:
+        assert (type(outcome.error), outcome.attempts) == (StopIteration, 3)
+
+    own = RuntimeError("the function's own")
+    own.__cause__ = StopIteration()
+    assert ensure(script(own), **options).error is own
+
+
 def test_it_waits_for_its_start(ensure):
     at = datetime.now(UTC) + timedelta(milliseconds=30)
     assert ensure(lambda: datetime.now(UTC), at=at).value >= at - timedelta(milliseconds=1)

@@ -120,6 +120,7 @@ class Policy:
             except Misuse:
                 raise
             except Exception as error:
+                error = _as_raised(error)
                 if (wait := snooze_of(error)) is not None:
                     continue
                 wait = self._next_wait(failures, error)
@@ -153,6 +154,16 @@ class Policy:
         if self.raises:
             outcome.unwrap()
         return outcome
+
+
+def _as_raised(error: Exception) -> Exception:
+    """Python puts a `RuntimeError` in place of a `StopIteration` that leaves one of our coroutines.
+
+    Its traceback then has only the frame that caught it, unlike that of any error of the caller's.
+    """
+    is_replacement = error.__traceback__ and not error.__traceback__.tb_next
+    cause = error.__cause__
+    return cause if is_replacement and isinstance(cause, StopIteration) else error
 
 
 async def _judge(
