@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/treadle run examples/census.py:census
 
 test: $(VENV)/.developing node_modules/.installed
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.developing
 	$(BIN)/ruff check
