@@ -117,7 +117,7 @@ TARGETS = [
     Target("Idle CPU, 5,000 waiters", "waiting", "Idle CPU, 5,000 coroutines", most=2),
     *(
         Target(f"End to `result()`: {line.lower()}", "waiting", f"{line}, p50", most=10)
-        for line in ("Same process", "Another process", "During a drain")
+        for line in ("Same process", "Another process", "During a drain", "During a drain at 32")
     ),
     Target("Drain beside 5,000 waiters", "waiting", "Drain beside 5,000 waiters", least=85),
 

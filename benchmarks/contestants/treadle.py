@@ -40,15 +40,15 @@ async def _pinged(order: Order) -> None:
     pong(order["total"])
 
 
-def copies(function, **options):
+def copies(function, names=NAMES, **options):
     """The same job under each of its names."""
-    return [app.job(name=f"{function.__name__[1:]}{n}", **options)(function) for n in range(NAMES)]
+    return [app.job(name=f"{function.__name__[1:]}{n}", **options)(function) for n in range(names)]
 
 
 OPTIONS = TUNING.get("options", {})
 CALLBACK = {"on_success": lambda: None} if TUNING.get("calls_back") else {}
 ECHOES = copies(_plain_echo if TUNING.get("plain") else _echo, **OPTIONS, **CALLBACK)
-PINGED = copies(_pinged)
+PINGED = copies(_pinged, min(NAMES, 20))  # Or a drain over 2,000 names would serve 4,000.
 if size := TUNING.get("costly"):
     ECHOES = [app.batch(size=size)(_costly_echoes) if size > 1 else app.job(_costly_echo)]
 if queues := TUNING.get("queues"):
@@ -287,7 +287,7 @@ def enqueue_many(count):
 
 
 def ping(n, order):
-    PINGED[n % NAMES].enqueue(order)
+    PINGED[n % len(PINGED)].enqueue(order)
 
 
 def done(count):

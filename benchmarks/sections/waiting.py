@@ -10,17 +10,20 @@ from contextlib import contextmanager, suppress
 
 from benchmarks.contestants import treadle as jobs
 from benchmarks.contestants.treadle import app
+from benchmarks.entrants import TREADLE
 from benchmarks.sections import percentile
 from benchmarks.sections.alone import connected, count, fill, rate
 from treadle import JobCancelled, State
+
+_DRAINS = {"During a drain": TREADLE, "During a drain at 32": TREADLE.tuned(concurrency=32)}
 
 
 def waiting(venue):
     """The CPU of a process in which 5,000 coroutines or 500 threads wait for results. Then, while
     the 5,000 wait, the time until a job's `result()` returns: from its `finished_at`, which is when
     the commit of its result began, and from its last line. The worker is in this process, in
-    another, or in another that drains a backlog meanwhile. Last, the rate of a drain beside the
-    5,000, as a share of its rate with nobody waiting."""
+    another, or in another that drains a backlog meanwhile, tuned or at the default concurrency.
+    Last, the rate of a drain beside the 5,000, as a share of its rate with nobody waiting."""
     many, samples = venue.scaled(5000), venue.scaled(100, 2)
     backlog = venue.scaled(100_000)
     with connected(venue) as arena:
@@ -34,10 +37,11 @@ def waiting(venue):
                 worker = arena.worker()
                 yield from delays("Another process", range(samples))
                 worker.stop()
-                fill(backlog)
-                worker = arena.worker()
-                yield from delays("During a drain", iter(lambda: count(State.QUEUED), 0))
-                worker.stop()
+                for label, entrant in _DRAINS.items():
+                    fill(backlog // 2)
+                    worker = arena.worker(entrant)
+                    yield from delays(label, iter(lambda: count(State.QUEUED), 0))
+                    worker.stop()
     for _ in venue.rounds:
         rates = []
         for waiters in (many, 0):
