@@ -222,7 +222,9 @@ def test_workers_stop_claiming_on_a_full_server_and_say_why(app, server, process
         eventually(unhealthy)  # Buffers that shrink may let a few more jobs start.
         eventually(lambda: remedy in said(processes.treadle("workers", stdout=subprocess.PIPE)))
         assert server.run("INFO", "memory")["used_memory"] < 1.5 * most
+    caplog.clear()
     with app.worker(concurrency=4):  # It can start, too.
+        eventually(lambda: remedy in caplog.text)
         app.schedules.pause("bulky")
         eventually(lambda: app.jobs.cleanup(0) >= 0 and not app.store.counts())
         eventually(lambda: "claims jobs again" in caplog.text)
